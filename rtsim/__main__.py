@@ -1,0 +1,5 @@
+"""`python -m rtsim`."""
+
+from rtsim.cli import main
+
+main()

@@ -1,0 +1,87 @@
+"""The `rtsim` command.
+
+Each command is a module here with a Typer `app`, imported only when it is the one that runs. Exit status: 0 done,
+1 a fault or a failed check, 2 bad input.
+"""
+
+from __future__ import annotations
+
+import importlib
+import logging
+import os
+import sys
+from typing import NoReturn
+
+from rtsim.params.errors import ConfigError, suggest
+from rtsim.version import __version__
+
+COMMANDS = {
+    "Start": {
+        "demo": "Close a loop between two shipped rigs, over pseudo-terminals",
+        "init": "Write a hardware file and a rig for a robot description",
+        "check": "Validate a rig, opening no device",
+        "run": "Run a rig",
+        "ctl": "Control a running rig",
+    },
+    "Watch": {
+        "monitor": "Watch a rig in the terminal",
+        "view": "Show a rig, a robot or a log in the browser",
+        "echo": "Print telemetry as JSON lines",
+        "record": "Log a rig's telemetry stream",
+    },
+    "Analyse": {
+        "log": "Inspect, export, plot, compare or repair a log",
+        "replay": "Run a log again and compare it bit for bit",
+        "sweep": "Run a grid or Monte Carlo campaign",
+        "bode": "Measure a frequency response",
+    },
+    "Connect hardware": {
+        "devices": "List serial ports and drivers",
+        "probe": "Find the protocol and baud rate on a port",
+        "decode": "Turn a raw capture into JSON lines",
+        "header": "Write the C header for a frames protocol",
+    },
+    "Deploy": {
+        "doctor": "Check this PC's fitness for real time",
+        "daemon": "Run a rig as a service",
+        "service": "Print a rig's systemd unit",
+        "keys": "Make keys for access from another PC",
+        "compile": "Compile a rig into a bundle",
+        "schema": "Print the rig file's JSON Schema",
+    },
+}
+
+
+def _usage() -> str:
+    lines = ["Usage: rtsim COMMAND [OPTIONS]", "", "A real-time hardware-in-the-loop runtime."]
+    for group, commands in COMMANDS.items():
+        lines += ["", group, *(f"  {name:9}{summary}" for name, summary in commands.items())]
+    return "\n".join([*lines, "", "rtsim COMMAND --help gives a command's options; rtsim --version the release."])
+
+
+def _dispatch(arguments: list[str]) -> None:
+    name = arguments[0] if arguments else "--help"
+    known = [command for commands in COMMANDS.values() for command in commands]
+    if name in ("--help", "-h"):
+        print(_usage())
+    elif name == "--version":
+        print(f"rtsim {__version__}")
+    elif name not in known:
+        raise ConfigError(f'no command "{name}"; {suggest(name, known)}')
+    else:
+        importlib.import_module(f"rtsim.cli.{name}").app(args=arguments[1:], prog_name=f"rtsim {name}")
+
+
+def main(arguments: list[str] | None = None) -> NoReturn:
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("rtsim").setLevel(logging.INFO)
+    try:
+        _dispatch(sys.argv[1:] if arguments is None else arguments)
+    except ConfigError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)
+    except BrokenPipeError:  # the reader of our output has left, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except KeyboardInterrupt:
+        pass
+    sys.exit(0)

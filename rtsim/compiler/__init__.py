@@ -1,0 +1,1 @@
+"""Tracing of NumPy code, derivatives, and machine code through LLVM."""

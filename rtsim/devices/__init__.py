@@ -1,0 +1,1 @@
+"""The driver contract, and the links that carry a driver's bytes."""

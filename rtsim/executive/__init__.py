@@ -1,0 +1,1 @@
+"""The tick, its pacing, real-time set-up and the output gate."""

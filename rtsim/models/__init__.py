@@ -1,0 +1,1 @@
+"""Built-in models: the plant, sensors, actuators, forces, controllers and sources."""

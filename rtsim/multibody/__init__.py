@@ -1,0 +1,1 @@
+"""The scene graph, spatial algebra and dynamics algorithms."""

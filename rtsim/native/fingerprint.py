@@ -1,0 +1,78 @@
+"""A digest of everything that numba freezes into a compiled function.
+
+numba's own cache looks at one source file, so it misses a change in a function or constant imported from another.
+This walks the function's code, and through it every global, closure value and callee, wherever it was defined.
+"""
+
+from __future__ import annotations
+
+import enum
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numba.core import types as numba_types
+
+from rtsim.params import cache
+
+_VERSIONED_ELSEWHERE = frozenset({"numba", "numpy", "llvmlite"}) | sys.stdlib_module_names
+
+
+def fingerprint(value: object) -> str:
+    return cache.digest(*_describe(value, (), set()))
+
+
+def _describe(value: Any, names: tuple[str, ...], seen: set[object]) -> Iterator[str | bytes]:
+    """`names` are those in the referring code: of a module, only these attributes matter."""
+    if isinstance(value, types.ModuleType):
+        yield value.__name__
+        if value.__name__.partition(".")[0] not in _VERSIONED_ELSEWHERE and (value, names) not in seen:
+            seen.add((value, names))
+            for name in names:
+                if name in vars(value):
+                    yield from _describe(vars(value)[name], names, seen)
+    elif isinstance(value, types.FunctionType):
+        yield from _function(value, seen)
+    elif hasattr(value, "py_func"):  # a kernel
+        yield repr(sorted(value.targetoptions.items()))
+        yield from _function(value.py_func, seen)
+    elif hasattr(value, "_defn"):  # an intrinsic
+        yield from _function(value._defn, seen)
+    elif isinstance(value, numba_types.ExternalFunction):
+        yield f"{value.symbol}{value.sig}"
+    elif isinstance(value, np.ndarray):
+        yield from (repr(value.dtype), repr(value.shape), value.tobytes())
+    elif isinstance(value, enum.EnumMeta):
+        yield repr([(name, member.value) for name, member in vars(value)["_member_map_"].items()])
+    elif isinstance(value, type):
+        yield f"{value.__module__}.{value.__qualname__}{getattr(value, '_fields', '')}"
+    elif isinstance(value, tuple | list):
+        yield f"{len(value)}{getattr(value, '_fields', '')}"
+        for item in value:
+            yield from _describe(item, names, seen)
+    elif isinstance(value, frozenset):
+        yield repr(sorted(map(repr, value)))
+    else:
+        yield repr(value)
+
+
+def _function(function: types.FunctionType, seen: set[object]) -> Iterator[str | bytes]:
+    yield f"{function.__module__}.{function.__qualname__}"
+    if function in seen or function.__module__.partition(".")[0] in _VERSIONED_ELSEWHERE:
+        return
+    seen.add(function)
+    closure = [cell.cell_contents for cell in function.__closure__ or ()]
+    for code in _codes(function.__code__):
+        yield from (code.co_code, repr(code.co_names))
+        constants = [c for c in code.co_consts if not isinstance(c, types.CodeType)]
+        used = [function.__globals__[name] for name in code.co_names if name in function.__globals__]
+        yield from _describe([*constants, *used, *closure, function.__defaults__], code.co_names, seen)
+
+
+def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _codes(constant)

@@ -1,0 +1,102 @@
+"""The decorators for compiled loops.
+
+A kernel runs without the GIL and is built without numba's runtime, so code that would allocate does not compile.
+Division follows IEEE 754 and raises nothing. `NUMBA_BOUNDSCHECK=1` turns on bounds checks, cached separately.
+"""
+
+from __future__ import annotations
+
+import pickle
+import sys
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, TypeVar, cast
+
+import llvmlite
+import numba
+import numpy as np
+from numba.core import ccallback, compiler, config, serialize, types
+from numba.core.runtime import rtsys
+
+from rtsim.native.fingerprint import fingerprint
+from rtsim.params import cache, progress
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+
+
+class _Cache:
+    """numba's cache interface, on entries that are named by their content."""
+
+    cache_path = None
+
+    def __init__(self, function: Callable[..., Any], kind: str) -> None:
+        self._function = function
+        self._kind = kind
+
+    def _name(self, signature: Any, codegen: Any) -> str:
+        versions = (sys.version, numba.__version__, llvmlite.__version__, np.__version__)
+        flags = repr((self._kind, _OPTIONS, bool(config.BOUNDSCHECK), int(config.OPT), codegen.magic_tuple()))
+        arguments = repr([_layout(argument) for argument in getattr(signature, "args", signature)])
+        return cache.digest(*versions, flags, arguments, fingerprint(self._function)) + ".kernel"
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        data = cache.load(self._name(signature, context.codegen()))
+        if data is None:
+            progress.report(f"compiling {self._function.__module__}.{self._function.__name__}")
+            return None
+        rtsys.initialize(context)
+        return compiler.CompileResult._rebuild(context, *pickle.loads(data))
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        if not result.library.has_dynamic_globals:
+            cache.save(self._name(signature, result.codegen), serialize.dumps(result._reduce()))
+
+    def flush(self) -> None:
+        """Entries never go stale, so there is nothing to drop."""
+
+
+def _layout(argument: Any) -> object:
+    """An argument's type in full: numba's own name for a named tuple leaves out the order of its fields."""
+    if hasattr(argument, "types"):
+        return (str(argument), getattr(argument, "fields", None), [_layout(item) for item in argument.types])
+    return str(argument)
+
+
+def _name_apart(function: Callable[..., Any]) -> None:
+    """Closures of one function would share a symbol, and the one loaded first would serve for all."""
+    if function.__closure__:
+        function.__qualname__ += "_" + fingerprint(function)[:12]
+
+
+def kernel(function: F) -> F:
+    """Compile a function on its first call. Python and other kernels can both call it."""
+    _name_apart(function)
+    dispatcher = numba.njit(**_OPTIONS, no_cfunc_wrapper=True)(function)
+    dispatcher._cache = _Cache(function, "kernel")
+    return cast(F, dispatcher)
+
+
+class Entry:
+    """A kernel that takes integers, returns one, and is reached through its address with `call`."""
+
+    def __init__(self, function: Callable[..., int]) -> None:
+        _name_apart(function)
+        self.function = function
+
+    @cached_property
+    def _compiled(self) -> Any:
+        signature = ((types.int64,) * self.function.__code__.co_argcount, types.int64)
+        options = {name: value for name, value in _OPTIONS.items() if name != "nogil"}
+        compiled: Any = ccallback.CFunc(self.function, signature, locals={}, options=options)
+        compiled._cache = _Cache(self.function, "entry")
+        compiled.compile()
+        return compiled
+
+    @property
+    def address(self) -> int:
+        return int(self._compiled.address)
+
+    def __call__(self, *arguments: int) -> int:
+        return int(self._compiled.ctypes(*arguments))

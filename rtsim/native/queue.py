@@ -1,0 +1,115 @@
+"""A bounded queue of variable-length records, from one writer to one reader, neither of which ever waits.
+
+It lives in anonymous shared memory: a forked child shares it, and nothing is left behind when both are gone. A record
+is a header of four little-endian words (`length | kind << 32 | source << 48`, tick, time_ns, value) and `length` bytes
+of payload, padded to a multiple of eight. A record that does not fit is dropped whole, and counted.
+"""
+
+from __future__ import annotations
+
+import mmap
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rtsim.native.intrinsics import address_of, copy_bytes, load_acquire, store_release
+from rtsim.native.kernel import kernel
+
+Bytes = NDArray[np.uint8]
+Words = NDArray[np.int64]
+
+HEADER = struct.Struct("<IHHqqq")
+HEADER_BYTES = HEADER.size
+# Indices into a queue's words. Each end has its own cache line, and the counts of bytes only grow.
+_WRITTEN, _DROPPED, _READ, _DATA = 0, 1, 8, 16
+
+
+class Record(NamedTuple):
+    kind: int
+    source: int
+    tick: int
+    time_ns: int
+    value: int
+    payload: bytes
+
+
+def make_queue(capacity_bytes: int) -> Words:
+    """An empty queue with every page touched. It is one array, so a kernel takes it as one argument."""
+    words = np.frombuffer(mmap.mmap(-1, 8 * (_DATA + -(-capacity_bytes // 8))), np.int64)
+    words[:] = 0
+    return words
+
+
+@kernel
+def push(queue: Words, kind: int, source: int, tick: int, time_ns: int, value: int, address: int, length: int) -> bool:
+    """Append a record whose payload is the `length` bytes at `address`. False if there was no room."""
+    size = len(queue) - _DATA
+    written = queue[_WRITTEN]
+    needed = HEADER_BYTES + (length + 7) // 8 * 8
+    if written + needed - load_acquire(queue, _READ) > 8 * size:
+        store_release(queue, _DROPPED, queue[_DROPPED] + 1)
+        return False
+    at = written // 8
+    queue[_DATA + (at + needed // 8 - 1) % size] = 0  # the padding
+    queue[_DATA + at % size] = length | kind << 32 | source << 48
+    queue[_DATA + (at + 1) % size] = tick
+    queue[_DATA + (at + 2) % size] = time_ns
+    queue[_DATA + (at + 3) % size] = value
+    start = (at + 4) % size
+    first = min(length, 8 * (size - start))
+    data = address_of(queue) + 8 * _DATA
+    copy_bytes(data + 8 * start, address, first)
+    copy_bytes(data, address + first, length - first)
+    store_release(queue, _WRITTEN, written + needed)
+    return True
+
+
+@kernel
+def pop(queue: Words, out: Words, most: int) -> int:
+    """Move up to `most` whole records into `out`, as many as fit, and return the number of words they take."""
+    size = len(queue) - _DATA
+    at = queue[_READ] // 8
+    end = load_acquire(queue, _WRITTEN) // 8
+    taken = 0
+    for _ in range(most):
+        if at + taken == end:
+            break
+        words = 4 + ((queue[_DATA + (at + taken) % size] & 0xFFFFFFFF) + 7) // 8
+        if taken + words > len(out):
+            break
+        taken += words
+    start = at % size
+    first = min(taken, size - start)
+    data = address_of(queue) + 8 * _DATA
+    copy_bytes(address_of(out), data + 8 * start, 8 * first)
+    copy_bytes(address_of(out) + 8 * first, data, 8 * (taken - first))
+    store_release(queue, _READ, 8 * (at + taken))
+    return taken
+
+
+def put(queue: Words, record: Record) -> bool:
+    """`push`, from Python."""
+    payload = np.frombuffer(record.payload, np.uint8)
+    return push(queue, *record[:5], payload.ctypes.data, len(payload))
+
+
+def drain(queue: Words) -> bytes:
+    """Take every waiting record, as bytes for `records`."""
+    out = np.empty((queue[_WRITTEN] - queue[_READ]) // 8, np.int64)
+    return out[: pop(queue, out, len(out))].tobytes()
+
+
+def dropped(queue: Words) -> int:
+    return int(queue[_DROPPED])
+
+
+def records(data: bytes) -> Iterator[Record]:
+    at = 0
+    while at < len(data):
+        length, kind, source, tick, time_ns, value = HEADER.unpack_from(data, at)
+        at += HEADER_BYTES
+        yield Record(kind, source, tick, time_ns, value, data[at : at + length])
+        at += -(-length // 8) * 8

@@ -1,0 +1,1 @@
+"""Units, validated fields, and errors that point at the line."""

@@ -1,0 +1,96 @@
+"""Errors for bad input. Each names its place and, where there is one, a way out."""
+
+from __future__ import annotations
+
+import difflib
+import importlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from types import ModuleType
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a value was written. Any part may be unknown."""
+
+    file: str | None = None
+    line: int | None = None
+    key: str | None = None
+
+    def __str__(self) -> str:
+        line = f"line {self.line}" if self.line else None
+        return ": ".join(part for part in (self.file, line, self.key) if part)
+
+
+NOWHERE = Place()
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One thing that is wrong, or worth a warning. The message gives the cause, then "; " and the way out."""
+
+    message: str
+    place: Place = NOWHERE
+
+    def __str__(self) -> str:
+        where = str(self.place)
+        return f"{where}: {self.message}" if where else self.message
+
+
+class ConfigError(ValueError):
+    """Bad input. `problems` holds everything that was found wrong; the text has one a line."""
+
+    def __init__(self, message: str | Iterable[Problem], place: Place = NOWHERE) -> None:
+        self.problems = [Problem(message, place)] if isinstance(message, str) else list(message)
+        super().__init__("\n".join(str(problem) for problem in self.problems))
+
+    def __reduce__(self) -> tuple[type[ConfigError], tuple[list[Problem]]]:
+        return type(self), (self.problems,)
+
+
+class Problems:
+    """Gathers problems, so that all the mistakes in a file are reported together."""
+
+    def __init__(self) -> None:
+        self.found: list[Problem] = []
+
+    def add(self, message: str, place: Place = NOWHERE) -> None:
+        problem = Problem(message, place)
+        if problem not in self.found:
+            self.found.append(problem)
+
+    @contextmanager
+    def gather(self, place: Place = NOWHERE) -> Iterator[None]:
+        """Keep a ConfigError raised in the block and go on after it. Problems that name no file are put at `place`."""
+        try:
+            yield
+        except ConfigError as error:
+            for problem in error.problems:
+                at = problem.place
+                self.add(problem.message, at if at.file else replace(place, key=place.key or at.key))
+
+    def raise_if_any(self) -> None:
+        if self.found:
+            raise ConfigError(sorted(self.found, key=lambda p: (p.place.file or "", p.place.line or 0)))
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The way out of an unknown name: the nearest known one, or else a few of them."""
+    names = sorted(known)
+    near = difflib.get_close_matches(name[:200], names, n=1)
+    if near:
+        return f'did you mean "{near[0]}"?'
+    if not names:
+        return "there are none"
+    return "choose from " + ", ".join(names[:12]) + (f" and {len(names) - 12} more" if len(names) > 12 else "")
+
+
+def require(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ConfigError(
+            f'{purpose} needs the "{extra}" extra ({error}); install it with: pip install "rtsim[{extra}]"'
+        ) from error

@@ -1,0 +1,1 @@
+"""Integrators, the event schedule and the Simulator."""

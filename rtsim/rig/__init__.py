@@ -1,0 +1,1 @@
+"""From a rig file to a diagram and its devices."""

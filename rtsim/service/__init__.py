@@ -1,0 +1,1 @@
+"""The supervisor process, the control socket and systemd."""

@@ -1,0 +1,1 @@
+"""System, its ports, state and events, and Diagram."""

@@ -1,0 +1,1 @@
+"""The ring, the publisher, the recorder and the log reader."""

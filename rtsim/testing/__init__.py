@@ -1,0 +1,1 @@
+"""HIL tests: the pytest plugin, waveform checks and campaigns."""

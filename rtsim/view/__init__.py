@@ -1,0 +1,1 @@
+"""Viewers: the terminal monitor, the browser view and plots."""
