@@ -1,0 +1,139 @@
+"""Reads a TOML file, the files it includes and the command line's overrides into one Table.
+
+Later wins, key by key: the included files in their order, then the including file, then the overrides.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from rtsim.params.errors import ConfigError, Place, Problems
+from rtsim.params.table import Entry, Table, inside
+from rtsim.params.text import decode, read_bytes, show
+from rtsim.params.toml_lines import KeyPath, key_lines
+
+MAX_BYTES = 1_000_000
+MAX_INCLUDES = 64
+OVERRIDE = "--set"
+
+_HINTS = {
+    r"=\s*[+-]?\d+,\d": "write a decimal point, not a comma",
+    r"=\s*[+-]?[\d.]+\s*[^\W\d]": 'a number with a unit needs quotes, as in "10 ms"',
+    r"[\u201c\u201d\u2018\u2019]": 'use straight quotes (")',
+    r'"[^"]*\\': "a backslash starts an escape, so write a path with / or between single quotes",
+    r"=\s*(True|False|TRUE|FALSE)\b": "write true or false in lower case",
+    r"=\s*[+-]?\.\d": "write a digit before the decimal point",
+    r"=\s*[A-Za-z/]": "text needs quotes",
+}
+
+
+def read_document(path: str | os.PathLike[str], overrides: Iterable[str] = (), what: str = "rig file") -> Table:
+    """Each override is "key.path=value", where the value is TOML, or else plain text such as 1 kHz."""
+    reader = _Reader(what)
+    table = reader.read(Path(path), ())
+    problems = Problems()
+    for override in overrides:
+        with problems.gather():
+            table = table.merged(_override(override))
+    problems.raise_if_any()
+    table.sources = reader.sources
+    return table
+
+
+def parse_toml(text: str, file: str, folder: Path = Path()) -> Table:
+    """One TOML text, with no meaning given to `include`."""
+    lines = key_lines(text, file)
+    try:
+        values = tomllib.loads(text)
+    except ValueError as error:
+        raise _syntax_error(str(error), text, file) from None
+
+    def located(value: Any, path: KeyPath, place: Place) -> Entry:
+        place = Place(file, lines.get(path, place.line), place.key)
+        if isinstance(value, dict):
+            entries = {key: located(item, (*path, key), inside(place, key)) for key, item in value.items()}
+            value = Table(entries, place, folder)
+        elif isinstance(value, list):
+            value = [
+                located(item, (*path, index), inside(place, index)).value if isinstance(item, dict | list) else item
+                for index, item in enumerate(value)
+            ]
+        return Entry(value, place, folder)
+
+    table: Table = located(values, (), Place(file)).value
+    return table
+
+
+def parse_value(text: str) -> Any:
+    """A value typed on a command line: TOML where it is that, else the text itself."""
+    try:
+        parsed = parse_toml(f"value = {text}", OVERRIDE).to_dict()
+    except ConfigError:
+        return text.strip()
+    return parsed["value"] if len(parsed) == 1 else text.strip()
+
+
+class _Reader:
+    def __init__(self, what: str) -> None:
+        self.sources: dict[Path, bytes] = {}
+        self._what = what
+        self._includes = 0
+
+    def read(self, path: Path, chain: tuple[Path, ...]) -> Table:
+        data = read_bytes(path, MAX_BYTES, "included file" if chain else self._what)
+        real = path.resolve()
+        if real in chain:
+            cycle = " -> ".join(file.name for file in (*chain[chain.index(real) :], real))
+            raise ConfigError(f"the includes form a cycle, {cycle}; remove one of them")
+        self.sources[real] = data
+        table = parse_toml(decode(data, str(path)), str(path), path.absolute().parent)
+        names, place = table.get("include", []), table.place("include")
+        names = [names] if isinstance(names, str) else names
+        if not isinstance(names, list) or not all(isinstance(name, str) and "\0" not in name for name in names):
+            raise ConfigError(f"{show(table['include'])} is not a file name; expected one, or a list of them", place)
+        whole = Table({}, table.place(), table.folder())
+        problems = Problems()
+        for name in names:
+            self._includes += 1
+            if self._includes > MAX_INCLUDES:
+                raise ConfigError(f"there are more includes than the limit of {MAX_INCLUDES}; join some files", place)
+            with problems.gather(place):
+                whole = whole.merged(self.read(path.parent / name.replace("\\", "/"), (*chain, real)))
+        problems.raise_if_any()
+        return whole.merged(table.without("include"))
+
+
+def _override(override: str) -> Table:
+    key, equals, text = override.partition("=")
+    try:
+        nested: Any = parse_toml(f"{key} = 0", OVERRIDE).to_dict()
+    except ConfigError:
+        nested = None
+    if not equals or not nested or "\n" in key:
+        message = f"{show(override)} is not KEY=VALUE; write it like executive.rate=500Hz"
+        raise ConfigError(message, Place(OVERRIDE))
+    innermost = nested
+    while isinstance(inner := next(iter(innermost.values())), dict):
+        innermost = inner
+    innermost[next(iter(innermost))] = parse_value(text)
+    return Table.of(nested, Place(OVERRIDE), Path.cwd())
+
+
+def _syntax_error(message: str, text: str, file: str) -> ConfigError:
+    found = re.search(r" \(at (?:line (\d+), column \d+|end of document)\)$", message)
+    if not found:
+        return ConfigError("is not valid TOML: a number has too many digits; shorten it", Place(file))
+    lines = text.rstrip("\n").split("\n")
+    line = min(int(found[1] or len(lines)), len(lines))
+    written, cause = lines[line - 1].strip()[:200], message[: found.start()]
+    if cause.startswith(("Cannot", "Duplicate")):
+        hint = "give each key and each table once"
+    else:
+        hints = (hint for pattern, hint in _HINTS.items() if re.search(pattern, written))
+        hint = next(hints, "check the quotes and brackets here and just above")
+    return ConfigError(f"{show(written)} is not valid TOML ({cause}); {hint}", Place(file, line))
