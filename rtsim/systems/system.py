@@ -1,0 +1,36 @@
+"""The class that every model derives from, the built-in ones too.
+
+A system holds parameters and declarations and never changes. What changes lives in a Context or in a machine.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from rtsim.params import Param, Parameterized
+from rtsim.systems.ports import Input, Member, Output
+
+
+class System(Parameterized):
+    """A model. Declare its parameters, ports, states and events in the class body."""
+
+    python = Param.choice(
+        "beside",
+        "inside",
+        default=None,
+        description="Run as a Python model: beside the loop, with its outputs one period late, or inside it.",
+    )
+    debug = Param.boolean(default=False, description="Write a JSON record of the model at each of its steps.")
+    debug_file = Param.string(default=None, description="The file that the records are added to; else stderr.")
+
+    def declare(self) -> Mapping[str, Member]:
+        """Members of this instance, by name, beside those of its class. A name may hold dots."""
+        return {}
+
+    def declare_port(self, name: str) -> Input | Output | None:
+        """A port that exists only once something asks for it, or None if there is none of that name."""
+        return None
+
+    def offered_ports(self) -> Iterable[str]:
+        """The names that `declare_port` knows, for suggestions in error messages."""
+        return ()
