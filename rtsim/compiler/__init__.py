@@ -1,1 +1,36 @@
 """Tracing of NumPy code, derivatives, and machine code through LLVM."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from rtsim.compiler import overloads
+from rtsim.compiler.arrays import SymArray, array, is_traced, symbolic
+from rtsim.compiler.branches import explore, path_condition
+from rtsim.compiler.derivatives import jacobian
+from rtsim.compiler.emit import Store
+from rtsim.compiler.errors import TraceError, user_place
+from rtsim.compiler.graph import Graph, Sym, Table, Value
+from rtsim.compiler.machine_code import MachineCode, compile_functions
+from rtsim.compiler.rewrite import cone, evaluate, operation_count, substitute
+from rtsim.compiler.scalars import normal, uniform
+from rtsim.compiler.stand_ins import stand_ins
+from rtsim.compiler.to_sympy import to_sympy
+
+__all__ = [
+    "Graph", "MachineCode", "Store", "Sym", "SymArray", "Table", "TraceError", "Value", "array", "compile_functions",
+    "cone", "evaluate", "is_traced", "jacobian", "normal", "operation_count", "path_condition", "substitute",
+    "symbolic", "to_sympy", "trace", "uniform", "user_place",
+]  # fmt: skip
+
+overloads.install()
+
+
+def trace(function: Callable[..., Any], *arguments: Any, source: Callable[..., Any] | None = None) -> Any:
+    """The result of `function` on traced arguments, over every way through its branches.
+
+    `source` is the user's own function, where `function` only wraps it.
+    """
+    with stand_ins(source or function):
+        return explore(lambda: function(*(a.copy() if isinstance(a, SymArray) else a for a in arguments)))

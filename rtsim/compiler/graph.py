@@ -1,0 +1,265 @@
+"""The expression graph, and the simplifications made as it is built.
+
+A value is a Python float or a `Sym`. Operations on floats give floats, so a robot's zeros and ones never enter the
+graph, and an operation that is already there is returned again. Negation is moved outward, so that `a * b` and
+`-a * b` share a product. Two rules depart from IEEE 754: `x * 0` and `x - x` are 0 even where x is not finite.
+A node's id is greater than its arguments'.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from rtsim.compiler.errors import untraceable
+from rtsim.compiler.primitives import TRUTH_VALUED, bits, clamp_index, fold
+
+if TYPE_CHECKING:
+    from rtsim.compiler.arrays import SymArray
+
+
+class Sym:
+    """A traced number. Its operators and NumPy behaviour are added in `rtsim.compiler.overloads`."""
+
+    __slots__ = ("args", "data", "graph", "id", "op")
+
+    def __init__(self, graph: Graph, number: int, op: str, args: tuple[Sym, ...], data: Any) -> None:
+        self.graph = graph
+        self.id = number
+        self.op = op
+        self.args = args
+        self.data = data
+
+    def __hash__(self) -> int:
+        return self.id
+
+    def __repr__(self) -> str:
+        return f"<signal {self.op}#{self.id}>"
+
+    if TYPE_CHECKING:
+
+        def __add__(self, other: Any) -> Any: ...
+        def __neg__(self) -> Any: ...
+
+        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __pow__ = __mod__ = __add__
+        __lt__ = __le__ = __gt__ = __ge__ = __and__ = __rand__ = __or__ = __ror__ = __add__
+        __abs__ = __invert__ = __neg__
+
+
+Value: TypeAlias = Sym | float
+
+
+class Graph:
+    """Expressions over one float64 array, `mem`."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[Hashable, Sym] = {}
+
+    def __len__(self) -> int:
+        return len(self._nodes)
+
+    def node(self, op: str, args: Sequence[Value] = (), data: Hashable = None) -> Sym:
+        """The node for an operation, with no simplification."""
+        nodes = tuple([arg if type(arg) is Sym else self._constant(arg) for arg in args])
+        key = (op, data, *[node.id for node in nodes])
+        found = self._nodes.get(key)
+        if found is None:
+            if any(node.graph is not self for node in nodes):
+                raise untraceable("a signal was kept from an earlier evaluation; keep it in a state instead")
+            found = self._nodes[key] = Sym(self, len(self._nodes), op, nodes, data)
+        return found
+
+    def _constant(self, value: Any) -> Sym:
+        key = bits(value)
+        found = self._nodes.get(key)
+        if found is None:
+            found = self._nodes[key] = Sym(self, len(self._nodes), "const", (), float(value))
+        return found
+
+    def existing(self, op: str, *args: Sym) -> Sym | None:
+        return self._nodes.get((op, None, *[arg.id for arg in args]))
+
+    def load(self, slot: int) -> Sym:
+        return self.node("load", data=int(slot))
+
+    def loads(self, start: int, count: int) -> SymArray:
+        from rtsim.compiler.arrays import symbolic
+
+        return symbolic([self.load(start + i) for i in range(count)])
+
+    def symbol(self, name: str) -> Sym:
+        """A free variable: the same name gives the same one. It must be substituted away before compiling."""
+        return self.node("symbol", data=name)
+
+    def gather(self, start: int, count: int, index: Value) -> Sym:
+        """`mem[start + index]`, with the index kept inside `count` slots."""
+        if type(index) is Sym:
+            return self.node("gather", (index,), (int(start), int(count)))
+        return self.load(start + clamp_index(float(index), count))
+
+    def call(self, address_slot: int, args: Sequence[Value], results: int) -> list[Sym]:
+        """The results of `void f(const double *args, double *results)`, whose address is the number in a slot.
+
+        Calls with the same arguments are one call, and one whose results are unused is not made.
+        """
+        call = self.node("call", (self.load(address_slot), *args), int(results))
+        return [self.node("result", (call,), i) for i in range(results)]
+
+
+def value_of(node: Sym) -> Value:
+    """An argument as its users see it: a constant is a float again."""
+    return node.data if node.op == "const" else node  # type: ignore[no-any-return]
+
+
+def apply(op: str, *args: Any) -> Any:
+    """A primitive that has no simplification but folding."""
+    for arg in args:
+        if type(arg) is Sym:
+            return arg.graph.node(op, args)
+    return fold(op, *args)
+
+
+def neg(a: Any) -> Any:
+    if type(a) is not Sym:
+        return -a
+    return a.args[0] if a.op == "neg" else a.graph.node("neg", (a,))
+
+
+def add(a: Any, b: Any) -> Any:
+    if type(a) is not Sym:
+        a, b = b, a
+        if type(a) is not Sym:
+            return a + b
+    if type(b) is not Sym:
+        if b == 0:
+            return a
+        return sub(b, a.args[0]) if a.op == "neg" else a.graph.node("add", (a, b))
+    if a.op == "neg":
+        return sub(b, a.args[0])
+    if b.op == "neg":
+        return sub(a, b.args[0])
+    return a.graph.node("add", (a, b) if a.id < b.id else (b, a))
+
+
+def sub(a: Any, b: Any) -> Any:
+    if type(b) is not Sym:
+        return add(a, -b)
+    if b.op == "neg":
+        return add(a, b.args[0])
+    if type(a) is not Sym:
+        return neg(b) if a == 0 else b.graph.node("sub", (a, b))
+    if a is b:
+        return 0.0
+    if a.op == "neg":
+        return neg(add(a.args[0], b))
+    reverse = a.graph.existing("sub", b, a)
+    return a.graph.node("sub", (a, b)) if reverse is None else neg(reverse)
+
+
+def mul(a: Any, b: Any) -> Any:
+    if type(a) is not Sym:
+        a, b = b, a
+        if type(a) is not Sym:
+            return a * b
+    if a.op == "neg":
+        return neg(mul(a.args[0], b))
+    if type(b) is Sym:
+        if b.op == "neg":
+            return neg(mul(a, b.args[0]))
+        return a.graph.node("mul", (a, b) if a.id < b.id else (b, a))
+    if b == 0:
+        return 0.0
+    if b == 1:
+        return a
+    if b < 0:
+        return neg(mul(a, -b))
+    if a.op == "mul" and a.args[1].op == "const" and 1e-100 < a.args[1].data * b < 1e100:
+        return mul(a.args[0], a.args[1].data * b)
+    return a.graph.node("mul", (a, b))
+
+
+def div(a: Any, b: Any) -> Any:
+    if type(a) is Sym and a.op == "neg":
+        return neg(div(a.args[0], b))
+    if type(b) is Sym:
+        if b.op == "neg":
+            return neg(div(a, b.args[0]))
+        if type(a) is not Sym and a == 0:
+            return 0.0
+    elif abs(math.frexp(b)[0]) == 0.5 and abs(b) > 1e-300:  # only a power of two has an exact reciprocal
+        return mul(a, 1 / b)
+    return apply("div", a, b)
+
+
+def truth(a: Any) -> Any:
+    """1.0 where `a` is not zero."""
+    return a if type(a) is Sym and a.op in TRUTH_VALUED else apply("ne", a, 0.0)
+
+
+def logical_not(a: Any) -> Any:
+    a = truth(a)
+    return a.args[0] if type(a) is Sym and a.op == "not" else apply("not", a)
+
+
+def logical_and(a: Any, b: Any) -> Any:
+    a, b = truth(a), truth(b)
+    if type(a) is not Sym or type(b) is not Sym:
+        return mul(a, b)
+    return a if a is b else apply("and", a, b)
+
+
+def logical_or(a: Any, b: Any) -> Any:
+    a, b = truth(a), truth(b)
+    if type(a) is not Sym:
+        return a or b
+    if type(b) is not Sym:
+        return b or a
+    return a if a is b else apply("or", a, b)
+
+
+def select(condition: Any, a: Any, b: Any) -> Any:
+    condition = truth(condition)
+    if type(condition) is not Sym:
+        return a if condition else b
+    if a is b or (type(a) is not Sym and type(b) is not Sym and a == b):
+        return a
+    if condition.op == "not":
+        return select(condition.args[0], b, a)
+    return apply("select", condition, a, b)
+
+
+class Table:
+    """Constant numbers to look up by a traced index. Tables with the same numbers are the same table."""
+
+    def __init__(self, values: Sequence[float]) -> None:
+        self.values = tuple(map(float, values))
+        self._hash = hash(self.values)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Table) and self.values == other.values
+
+    def __getitem__(self, index: Any) -> Any:
+        if type(index) is Sym:
+            return index.graph.node("lookup", (index,), self)
+        return self.values[clamp_index(index, len(self.values))]
+
+
+_SIMPLIFIED: dict[str, Any] = {
+    "add": add, "sub": sub, "mul": mul, "div": div, "neg": neg,
+    "and": logical_and, "or": logical_or, "not": logical_not, "select": select,
+}  # fmt: skip
+
+
+def rebuild(node: Sym, args: Sequence[Value]) -> Any:
+    """`node`'s operation on other arguments."""
+    if node.op in _SIMPLIFIED:
+        return _SIMPLIFIED[node.op](*args)
+    if node.op == "lookup":
+        return node.data[args[0]]
+    if node.op == "gather":
+        return node.graph.gather(node.data[0], node.data[1], args[0])
+    return apply(node.op, *args) if node.data is None else node.graph.node(node.op, args, node.data)

@@ -1,0 +1,74 @@
+"""LLVM IR to machine code for this processor, through the disk cache.
+
+An entry is keyed on the IR itself, LLVM's version and the processor's name and features, so it cannot be stale, and
+code built for one processor is never loaded on another.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import llvmlite.binding as llvm
+import numpy as np
+from numpy.typing import NDArray
+
+from rtsim.compiler.emit import Store, emit_module
+from rtsim.params import cache, progress
+
+_SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+
+@functools.cache
+def processor() -> tuple[str, str, str]:
+    """The target triple, and this processor's name and features."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+
+
+def _target_machine() -> Any:
+    triple, name, features = processor()
+    return llvm.Target.from_triple(triple).create_target_machine(
+        name, features, opt=2, reloc="pic", codemodel="small", jit=True
+    )
+
+
+class MachineCode:
+    """Compiled functions `void f(double *mem)`. Their addresses are good for as long as this object lives."""
+
+    def __init__(self, object_code: bytes, names: Sequence[str]) -> None:
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(object_code))
+        self._engine.finalize_object()
+        self._addresses = {name: int(self._engine.get_function_address(_symbol(i))) for i, name in enumerate(names)}
+        self._callables = {name: _SIGNATURE(address) for name, address in self._addresses.items()}
+
+    def address(self, name: str) -> int:
+        return self._addresses[name]
+
+    def run(self, name: str, mem: NDArray[np.float64]) -> None:
+        """Call a function from Python. `mem` must be contiguous and hold every slot that the function touches."""
+        self._callables[name](mem.ctypes.data)
+
+
+def _symbol(number: int) -> str:
+    return f"traced{number}"
+
+
+def compile_functions(functions: Mapping[str, Sequence[Store]]) -> MachineCode:
+    triple, _, features = processor()
+    has_fma = "+fma" in features.split(",") or triple.startswith(("aarch64", "arm64"))
+    text = emit_module({_symbol(i): stores for i, stores in enumerate(functions.values())}, has_fma)
+    entry = cache.digest(text, repr(llvm.llvm_version_info), *processor()) + ".o"
+    object_code = cache.load(entry)
+    if object_code is None:
+        progress.report("compiling the models")
+        module = llvm.parse_assembly(text)
+        module.triple = triple
+        module.verify()
+        object_code = _target_machine().emit_object(module)
+        cache.save(entry, object_code)
+    return MachineCode(object_code, list(functions))

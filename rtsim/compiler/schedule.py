@@ -1,0 +1,69 @@
+"""Puts a function's operations in order, and cuts them into parts.
+
+LLVM compiles one huge function in superlinear time, and parts of a bounded size in linear time.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from rtsim.compiler.graph import Sym
+from rtsim.compiler.rewrite import LEAVES, cone
+
+PART_OPERATIONS = 2500
+LANES = 4
+TRIGONOMETRIC = ("sin", "cos")
+
+Step = Sym | list[Sym]
+"""One operation, or sines and cosines of up to `LANES` angles that are computed together."""
+
+
+def _batches(nodes: Sequence[Sym]) -> dict[int, list[Sym]]:
+    """The batch of each sine and cosine. Those with as many others before them cannot depend on each other."""
+    depth: dict[int, int] = {}
+    angles: dict[int, dict[int, list[Sym]]] = defaultdict(lambda: defaultdict(list))
+    for node in nodes:
+        before = max([depth[arg.id] for arg in node.args], default=0)
+        depth[node.id] = before + (node.op in TRIGONOMETRIC)
+        if node.op in TRIGONOMETRIC:
+            angles[before][node.args[0].id].append(node)
+    batch_of = {}
+    for level in angles.values():
+        groups = list(level.values())
+        for start in range(0, len(groups), LANES):
+            batch = [node for group in groups[start : start + LANES] for node in group]
+            batch_of |= {node.id: batch for node in batch}
+    return batch_of
+
+
+def needs(step: Step) -> Sequence[Sym]:
+    return [node.args[0] for node in step] if isinstance(step, list) else step.args
+
+
+def makes(step: Step) -> Sequence[Sym]:
+    return step if isinstance(step, list) else (step,)
+
+
+def schedule(values: Any, batch_trigonometry: bool) -> list[list[Step]]:
+    """The parts that compute `values`. The order is that of tracing, which keeps related work together."""
+    nodes = cone(values)
+    batch_of = _batches(nodes) if batch_trigonometry else {}
+    done = {node.id for node in nodes if node.op in LEAVES}
+    steps: list[Step] = []
+    for first in nodes:
+        waiting = [first]
+        while waiting:
+            node = waiting.pop()
+            if node.id in done:
+                continue
+            step = batch_of.get(node.id, node)
+            missing = [arg for arg in needs(step) if arg.id not in done]
+            if missing:
+                waiting += [node, *missing]
+            else:
+                steps.append(step)
+                done.update(made.id for made in makes(step))
+    count = max(1, -(-len(steps) // PART_OPERATIONS))
+    return [steps[len(steps) * i // count : len(steps) * (i + 1) // count] for i in range(count)]

@@ -1,0 +1,186 @@
+"""Makes everyday Python traceable, by swapping a few of a user's global names while their function is traced.
+
+`np.zeros(3)` must be able to hold signals, and `math.sin` and `float` must accept them, yet none of these asks its
+argument what to do. Calls whose result would be frozen into the code (the time, a random draw) or whose effect would
+be lost (printing, files) are refused instead.
+"""
+
+from __future__ import annotations
+
+import builtins
+import math
+import threading
+import types
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from rtsim.compiler.arrays import SymArray, is_traced, symbolic
+from rtsim.compiler.errors import is_users_file, untraceable
+from rtsim.compiler.graph import Sym
+
+_NOISE = "would be drawn once and frozen; use c.normal() or c.uniform() in an event"
+_CLOCK = "would be read once and frozen; use c.time"
+_EFFECT = "would happen only once, while tracing; move it to a publish event"
+_IMPURE = {
+    "random": _NOISE, "secrets": _NOISE, "numpy.random": _NOISE, "time": _CLOCK, "datetime": _CLOCK,
+    "os": _EFFECT, "sys": _EFFECT, "logging": _EFFECT, "socket": _EFFECT, "subprocess": _EFFECT,
+}  # fmt: skip
+_lock = threading.RLock()
+
+
+class _Refused:
+    def __init__(self, name: str, reason: str) -> None:
+        self._name, self._reason = name, reason
+
+    def __getattr__(self, name: str) -> _Refused:
+        return _Refused(f"{self._name}.{name}", self._reason)
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        raise untraceable(f"{self._name}() {self._reason}")
+
+
+class _Module:
+    def __init__(self, module: types.ModuleType, changes: dict[str, Any]) -> None:
+        self._module = module
+        vars(self).update(changes)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._module, name)
+
+
+def _holding_signals(create: Callable[..., Any]) -> Callable[..., Any]:
+    def created(*arguments: Any, **options: Any) -> Any:
+        if is_traced(arguments):
+            arguments = tuple(a for a in arguments if not isinstance(a, type | np.dtype))
+            return symbolic(create(*arguments, **{**options, "dtype": object}))
+        result = create(*arguments, **options)
+        return symbolic(result) if result.dtype == float and result.ndim and create not in _CONVERTERS else result
+
+    return created
+
+
+def _either(on_numbers: Callable[..., Any], on_signals: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *a, **options: on_signals(*a, **options) if is_traced(a) else on_numbers(*a, **options)
+
+
+def _folding(builtin: Callable[..., Any], ufunc: Any) -> Callable[..., Any]:
+    def folded(*values: Any, **options: Any) -> Any:
+        items = list(values[0]) if len(values) == 1 else list(values)
+        return reduce(ufunc, items) if is_traced(items) and not options else builtin(items, **options)
+
+    return folded
+
+
+class _FloatType(type):
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, float | Sym)
+
+
+class _Float(float, metaclass=_FloatType):
+    dtype = np.dtype(float)  # so that NumPy still takes it as one
+
+    def __new__(cls, value: Any = 0.0) -> Any:
+        return value if type(value) is Sym else value.item() if isinstance(value, SymArray) else float(value)
+
+
+_CONVERTERS = (np.asarray,)
+_CREATORS = ("array", "asarray", "zeros", "ones", "empty", "full", "eye", "identity", "zeros_like", "ones_like")
+_NUMPY = {name: _holding_signals(getattr(np, name)) for name in _CREATORS}
+_MATH = {
+    name: _either(getattr(math, name), getattr(np, name))
+    for name in [
+        "sin",
+        "cos",
+        "tan",
+        "asin",
+        "acos",
+        "atan",
+        "atan2",
+        "sinh",
+        "cosh",
+        "tanh",
+        "asinh",
+        "acosh",
+        "atanh",
+        "exp",
+        "expm1",
+        "log1p",
+        "log2",
+        "log10",
+        "sqrt",
+        "cbrt",
+        "pow",
+        "fabs",
+        "fmod",
+        "copysign",
+        "degrees",
+        "radians",
+        "isnan",
+        "isinf",
+        "isfinite",
+    ]
+}
+_MATH["log"] = _either(math.log, lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base))
+_MATH["hypot"] = _either(math.hypot, lambda *sides: reduce(np.hypot, sides, 0.0))
+_BY_IDENTITY: dict[int, Any] = {
+    id(np): _Module(np, {**_NUMPY, "random": _Refused("np.random", _NOISE)}),
+    id(math): _Module(math, _MATH),
+    **{id(getattr(np, name)): stand_in for name, stand_in in _NUMPY.items()},
+    **{id(getattr(math, name)): stand_in for name, stand_in in _MATH.items()},
+}
+_BUILTINS = {
+    "float": _Float,
+    "min": _folding(builtins.min, np.minimum),
+    "max": _folding(builtins.max, np.maximum),
+    **{name: _Refused(name, _EFFECT) for name in ("print", "open", "input")},
+}
+
+
+def _stand_in(name: str, value: Any) -> Any:
+    if id(value) in _BY_IDENTITY:
+        return _BY_IDENTITY[id(value)]
+    owner = getattr(value, "__self__", None) if isinstance(value, types.MethodType | types.BuiltinMethodType) else None
+    for source in (value, owner):
+        home = source.__name__ if isinstance(source, types.ModuleType) else type(source).__module__
+        for module, reason in _IMPURE.items():
+            if home == module or (module == "numpy.random" and home.startswith(module)):
+                return _Refused(name, reason) if module != "datetime" or source is value else None
+    return None
+
+
+def _namespaces(function: Any) -> list[dict[str, Any]]:
+    """The globals of `function`, and of every module of the user's that can be reached from there."""
+    found: list[dict[str, Any]] = []
+    waiting = [getattr(function, "__globals__", {})]
+    while waiting:
+        namespace = waiting.pop()
+        if namespace and is_users_file(namespace.get("__file__") or "") and not any(namespace is n for n in found):
+            found.append(namespace)
+            for value in namespace.values():
+                if isinstance(value, types.FunctionType):
+                    waiting.append(value.__globals__)
+                elif isinstance(value, types.ModuleType) and getattr(value, "__file__", None):
+                    waiting.append(vars(value))
+    return found
+
+
+@contextmanager
+def stand_ins(function: Any) -> Iterator[None]:
+    with _lock:
+        undo = []
+        for namespace in _namespaces(function):
+            swaps = {name: new for name, old in namespace.items() if (new := _stand_in(name, old)) is not None}
+            swaps |= {name: new for name, new in _BUILTINS.items() if name not in namespace}
+            undo.append((namespace, swaps, {name: namespace[name] for name in swaps if name in namespace}))
+            namespace.update(swaps)
+        try:
+            yield
+        finally:
+            for namespace, swaps, originals in undo:
+                for name in swaps.keys() - originals.keys():
+                    del namespace[name]
+                namespace.update(originals)
