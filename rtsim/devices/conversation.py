@@ -1,0 +1,101 @@
+"""Talking to a device from Python, before its descriptor goes to the tick. Every wait has a deadline."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Protocol, TypeVar
+
+from rtsim.devices.framing import Splitter
+from rtsim.params.errors import ConfigError, Place
+
+T = TypeVar("T")
+
+
+class NoAnswer(ConfigError):
+    """A device said nothing that was wanted, in the time allowed."""
+
+
+class Line(Protocol):
+    """Bytes and a clock: a port, or the conformance suite's emulator in this process."""
+
+    def write(self, data: bytes) -> None: ...
+
+    def read(self, timeout: float) -> bytes:
+        """What has arrived, waiting up to `timeout` seconds for the first of it."""
+
+    def now(self) -> float: ...
+
+
+class Conversation:
+    """What `Driver.start` and `Driver.probe` are given. An adapter's echo has been removed."""
+
+    def __init__(self, line: Line, splitter: Splitter, where: str, place: Place, hurried: bool = False) -> None:
+        self._line = line
+        self._splitter = splitter
+        self._where = where
+        self._place = place
+        self._hurried = hurried
+        self._unread = b""
+        self._frames: list[bytes] = []
+        self._bytes_read = 0
+
+    def write(self, data: bytes) -> None:
+        self._line.write(data)
+
+    def read(self, count: int, timeout: float = 0.5) -> bytes:
+        """`count` raw bytes, or fewer if time runs out."""
+        deadline = self._line.now() + self._limit(timeout)
+        while len(self._unread) < count and (left := deadline - self._line.now()) > 0:
+            self._unread += self._receive(left)
+        data, self._unread = self._unread[:count], self._unread[count:]
+        return data
+
+    def frames(self, timeout: float = 0.5) -> Iterator[bytes]:
+        """The valid frames that arrive within `timeout` seconds, by the host codec's `frame`."""
+        deadline = self._line.now() + self._limit(timeout)
+        while True:
+            while self._frames:
+                yield self._frames.pop(0)
+            left = deadline - self._line.now()
+            if left <= 0 and not self._splitter.unfinished:
+                return
+            data, self._unread = self._unread or self._receive(max(left, 0.0)), b""
+            self._frames += [piece for piece, ok in self._splitter.pieces(data, final=left <= 0) if ok]
+
+    def ask(
+        self, request: bytes, accept: Callable[[bytes], T | None], what: str, timeout: float = 0.5, tries: int = 4
+    ) -> T:
+        """Send a request until `accept` makes something other than None of a frame. `what` names it in the error."""
+        for _ in range(1 if self._hurried else tries):
+            self.write(request)
+            for frame in self.frames(timeout):
+                if (result := accept(frame)) is not None:
+                    return result
+        raise self.no_answer(what)
+
+    def discard(self, duration: float = 0.02) -> None:
+        """Wait, and forget all that has arrived by then."""
+        deadline = self._line.now() + duration
+        while (left := deadline - self._line.now()) > 0:
+            self._receive(left)
+        self._unread = self._splitter.unfinished = b""
+        self._frames.clear()
+
+    def failure(self, message: str) -> ConfigError:
+        """The error for a device that is not as the rig needs it. Give the cause, then "; " and a way out."""
+        return ConfigError(f"{self._where}: {message}", self._place)
+
+    def no_answer(self, what: str) -> NoAnswer:
+        check = "the baud rate and the driver" if self._bytes_read else "its power, wiring, address and baud rate"
+        return NoAnswer(
+            f"{self._where}: no answer to {what} ({self._bytes_read} bytes read); check {check}, or try: rtsim probe",
+            self._place,
+        )
+
+    def _limit(self, timeout: float) -> float:
+        return min(timeout, 0.15) if self._hurried else timeout
+
+    def _receive(self, timeout: float) -> bytes:
+        data = self._line.read(timeout)
+        self._bytes_read += len(data)
+        return data

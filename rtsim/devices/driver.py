@@ -1,0 +1,230 @@
+"""The Python half of the driver contract: the keys of a `[device.NAME]` table, and what a protocol says about itself.
+
+Everything here runs before the first tick or beside the loop. Only `start` and `probe` touch a device.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from rtsim.devices.codec import COAST, Codec, Record
+from rtsim.devices.framing import Splitter
+from rtsim.params import Param, Parameterized
+from rtsim.systems.signal import Signal
+
+if TYPE_CHECKING:
+    from rtsim.devices.conversation import Conversation
+
+HOST, EMULATE = "host", "emulate"
+
+
+@dataclass(frozen=True)
+class Part:
+    """A sensor or motor of the rig, such as Part("motor", "motor.hinge", Motor(...))."""
+
+    kind: str
+    path: str
+    model: Any
+
+
+@dataclass
+class Unit:
+    """The parts at one bus address or axis, by kind. `io.units` has the same order as `Setup.units`."""
+
+    address: int
+    parts: dict[str, Part] = field(default_factory=dict)
+    mode: int = COAST
+    """On a host, the mode in which the motor is commanded while armed."""
+    safe_mode: int = COAST
+    """On a host, the motor's safe action: COAST, BRAKE, or POSITION for "hold"."""
+
+
+@dataclass
+class Setup:
+    """How one rig uses a driver."""
+
+    name: str
+    units: list[Unit]
+    parts: Mapping[str, Part]
+    signals: Mapping[str, Signal]
+    """The rig's signals, as far as they are known before its devices are."""
+    step_ns: int
+    baud: int = 0
+    """0 on a network port."""
+    rate: float = 0.0
+    """Cycles a second. It is chosen after `cycle_bytes` and `offered_rates` have been asked."""
+
+    @property
+    def motors(self) -> list[Unit]:
+        return [unit for unit in self.units if "motor" in unit.parts]
+
+
+class DeviceTable(Parameterized):
+    """What every kind of driver has: a role, a rate, and the parts and signals that it carries."""
+
+    driver = Param.string(default="", description='A driver\'s name, or "my_driver.py:ClassName".')
+    role = Param.choice(HOST, EMULATE, description="host: talk to a real device. emulate: play the device.")
+    port = Param.string(default="", description="Where the other end is.")
+    listen = Param.boolean(default=False, description="Bind a network port instead of connecting to it.")
+    bridge = Param.any(default=None, description="The parts on this device: a list, or lists by bus address or axis.")
+    rate = Param("Hz", default=None, positive=True, description="By default, the fastest that fits.")
+    timeout = Param("s", default=None, positive=True, description="The age at which the device counts as silent.")
+    allow_unstoppable = Param.boolean(
+        default=False, description="Accept a real motor that neither the supervisor nor a watchdog can stop."
+    )
+
+    kinds: ClassVar[tuple[str, ...]] = ()
+    """The kinds of part that it bridges. "imu", "encoder" and "motor" reach the codec in `io.units`; the driver
+    carries any other kind itself, through `read_signals` and `written_signals`."""
+    measures: ClassVar[tuple[str, ...]] = ()
+    """The unit's fields that a host fills in: gyro, accel, orientation, magnetic_field, position, velocity, torque.
+    Without velocity, an encoder's is derived from its position."""
+    modes: ClassVar[tuple[int, ...]] = ()
+    """The modes that a host can command, COAST apart. TORQUE and CURRENT stand in for each other."""
+    addresses: ClassVar[Sequence[int]] = (0,)
+    default_address: ClassVar[int] = 0
+    spreads: ClassVar[bool] = False
+    """A list may hold several parts of one kind; they take consecutive `addresses`."""
+
+    def parse_address(self, key: str) -> int:
+        """The address that a key of `bridge` stands for; ValueError if it is none."""
+        return int(key, 16) if key.lower().startswith("0x") else int(key)
+
+    def read_signals(self, setup: Setup) -> list[Signal]:
+        """Signals for `io.inputs`, in order. Only their names and sizes matter."""
+        return []
+
+    def written_signals(self, setup: Setup) -> list[Signal]:
+        """Signals that come from `io.outputs`, in order. A device's own are named `device.NAME.…`."""
+        return []
+
+    def has_watchdog(self, setup: Setup) -> bool:
+        """Whether, as this host sets it up, the device stops its motors by itself when commands end."""
+        return False
+
+    def in_lockstep(self) -> bool:
+        """If so, a tick waits until each request that was `expect`ed has been answered or has timed out."""
+        return False
+
+    def describe_error(self, code: int) -> str:
+        """The meaning of a code that the codec stored in `error`."""
+        return f"error {code:#x}"
+
+
+class Driver(DeviceTable):
+    """A protocol on a stream of bytes. A subclass sets `host_codec` and `emulator_codec`, and overrides what it needs."""
+
+    baud = Param.integer(
+        default=None, minimum=50, maximum=50_000_000, description="By default, the device's factory setting."
+    )
+    configure = Param.boolean(default=True, description="false: only listen, to a device that is already set up.")
+    echo = Param.boolean(default=False, description="The adapter hears what it sends. An emulator's pty plays one.")
+    rs485 = Param.boolean(default=False, description="Have the kernel switch an RS-485 transceiver with RTS.")
+    boot_time = Param(
+        "s", default=0.0, minimum=0, maximum=60, description="The wait after opening, for a board that resets on open."
+    )
+    wire_time = Param.boolean(default=True, description="An emulator's pty takes as long as a wire at its baud rate.")
+    allow_corruption = Param.boolean(default=False, description="Let injected faults corrupt bytes to a real motor.")
+
+    host_codec: ClassVar[Codec]
+    emulator_codec: ClassVar[Codec]
+    bauds: ClassVar[tuple[int, ...]] = (115200,)
+    """The usual rates, the factory's first."""
+    any_baud: ClassVar[bool] = False
+    """Rates other than `bauds` work too."""
+    half_duplex: ClassVar[bool] = False
+    """Both directions share the wire, and a host starts no cycle until the last has been answered."""
+    streams: ClassVar[bool] = False
+    """The emulator's `encode` sends at the device's rate. Otherwise it is called every tick."""
+    frame_gap: ClassVar[float] = 0.05
+    """Seconds of silence after which an unfinished frame is noise; 0 for never."""
+    terminator: ClassVar[bytes] = b""
+    """Sent ahead of the stop bytes, to end or spoil a frame that was cut short."""
+    example: ClassVar[Mapping[str, Any]] = {}
+    """Keys for the conformance suite: a `bridge` of parts with any names, and whatever else is required."""
+
+    def codec(self, role: str) -> Codec:
+        return self.host_codec if role == HOST else self.emulator_codec
+
+    def cycle_bytes(self, setup: Setup) -> tuple[int, int]:
+        """The most bytes in one cycle: to the device, and from it."""
+        raise NotImplementedError
+
+    def turnaround(self, setup: Setup) -> float:
+        """Seconds of each cycle in which a half-duplex wire is idle."""
+        return 0.0
+
+    def offered_rates(self, setup: Setup) -> Sequence[float] | float:
+        """The rates in Hz that the device has, or the highest if it has any up to that."""
+        return float("inf")
+
+    def reply_timeout(self, setup: Setup) -> float:
+        """Seconds, beyond a cycle's time on the wire, after which unanswered requests are forgotten."""
+        return 0.04
+
+    def prepare(self, setup: Setup, io: Record, state: Record) -> None:
+        """Fill in the codec's zeroed state. Raise ConfigError at `self.place(key)` for a setup that cannot work."""
+
+    def start(self, setup: Setup, device: Conversation, state: Record) -> None:
+        """Configure a real device, leaving its motors off. `state` is fresh from `prepare`, and then goes to the tick.
+
+        It runs on a host when `configure` is true: at the start, and again after an unplugging, a reboot or a long
+        silence. Raise `device.failure(...)` for a device that refuses.
+        """
+
+    def stop_bytes(self, setup: Setup) -> bytes:
+        """What a host sends to give each motor its safe action. It may be sent often, and must enable nothing."""
+        return b""
+
+    @classmethod
+    def probe(cls, device: Conversation) -> str | None:
+        """Name the device, if it speaks this protocol. Send only queries; `NoAnswer` may be left to rise."""
+        return None
+
+    def explain(self, frame: bytes, sender: str) -> dict[str, Any]:
+        """The meaning of one valid frame from "device" or "host", as plain data. ValueError if it has none."""
+        raise NotImplementedError
+
+    def split(self, data: bytes, sender: str, setup: Setup) -> Iterator[tuple[bytes, bool]]:
+        """A capture as `(bytes, is a frame)`. Override this where framing depends on requests that are not in it."""
+        return Splitter(self, setup, EMULATE if sender == "host" else HOST).pieces(data, final=True)
+
+
+class ImuDriver(Driver):
+    """A streaming IMU."""
+
+    mounting = Param.vector(
+        "rad", 3, default=None, description="Roll, pitch and yaw of the sensor's axes (z up) in the part's frame."
+    )
+
+    kinds = ("imu",)
+    measures = ("gyro", "accel", "orientation", "magnetic_field")
+    streams = True
+    example = {"bridge": ["imu.a"]}
+
+
+class MotorDriver(Driver):
+    """A motor controller. The gains and limits are on its shaft, and set up an emulator's inner loops."""
+
+    watchdog = Param(
+        "s",
+        default=0.1,
+        minimum=0,
+        maximum=60,
+        description="The timeout that a host sets in the device; 0 leaves it off.",
+    )
+    position_gain = Param("1/s", default=20.0, positive=True, description="Emulator: speed for an error of position.")
+    velocity_gain = Param("N*m*s/rad", default=0.0265, positive=True, description="Emulator: torque for one of speed.")
+    integral_gain = Param(
+        "N*m/rad", default=0.053, minimum=0, description="Emulator: torque for the integral of that error."
+    )
+    supply_voltage = Param("V", default=24.0, positive=True, description="Emulator: the supply.")
+
+    kinds = ("motor", "encoder")
+    measures = ("position", "velocity")
+    example = {"bridge": ["motor.a", "encoder.a"]}
+
+    def has_watchdog(self, setup: Setup) -> bool:
+        return bool(self.configure and self.watchdog > 0)

@@ -1,0 +1,154 @@
+"""Kernels through which a codec reports what happened: samples, requests, device time and commands."""
+
+from __future__ import annotations
+
+import math
+
+from rtsim.devices.codec import MAX_REQUESTS, ROUND_TRIP_BINS, Record
+from rtsim.native.kernel import kernel
+
+_REBOOT_NS = 2_000_000_000
+_DRIFT_WINDOW_NS = 1_000_000_000
+BINS_PER_OCTAVE = 4
+
+
+@kernel
+def end_frame(io: Record) -> None:
+    """Count the frame that has just been put."""
+    io.frames_out += 1
+
+
+@kernel
+def find_unit(io: Record, address: int) -> int:
+    """The index in `io.units` of a bus address, or -1."""
+    for index in range(io.n_units):
+        if io.units[index].address == address:
+            return index
+    return -1
+
+
+@kernel
+def sampled(io: Record, unit: Record) -> bool:
+    """The unit is alive: a host has stored its new measurements. False, and no sample, if one is not finite."""
+    total = unit.position + unit.velocity + unit.torque + unit.orientation[3]
+    for k in range(3):
+        total += unit.gyro[k] + unit.accel[k] + unit.orientation[k] + unit.magnetic_field[k]
+    if not math.isfinite(total):
+        return False
+    if unit.derives_velocity and unit.samples and io.now_ns > unit.sampled_ns:
+        unit.velocity = (unit.position - unit.sampled_position) * 1e9 / max(io.now_ns - unit.sampled_ns, io.period_ns)
+    unit.sampled_position = unit.position
+    unit.samples += 1
+    unit.sampled_ns = io.now_ns
+    return True
+
+
+@kernel
+def delivered(io: Record) -> bool:
+    """As `sampled`, for new values in `io.outputs`."""
+    for k in range(io.n_outputs):
+        if not math.isfinite(io.outputs[k]):
+            return False
+    io.deliveries += 1
+    io.delivered_ns = io.now_ns
+    return True
+
+
+@kernel
+def unwrap(previous: float, value: float, period: float) -> float:
+    """`value` plus the whole number of periods that brings it nearest to `previous`."""
+    return value + period * math.floor((previous - value) / period + 0.5)
+
+
+@kernel
+def count_sequence(io: Record, number: int, modulus: int) -> None:
+    """Count the frames that a wrapping sequence number shows to be missing."""
+    missing = (number - io.sequence - 1) % modulus
+    if io.sequence >= 0 and missing < modulus // 2:
+        io.gaps += missing
+    io.sequence = number
+
+
+@kernel
+def stamp(io: Record, count: int, modulus: int, unit_ns: int) -> None:
+    """Take the device's clock: `count` units of `unit_ns`, wrapping at `modulus` (0 if it never does).
+
+    A clock that runs backwards, or leaps ahead of the host's, has been reset. Delay on the link only ever adds to
+    arrival time, so drift comes from the least offset between the two clocks in each second.
+    """
+    elapsed_ns = io.now_ns - io.stamped_ns
+    steps = count - io.last_count
+    if modulus:
+        steps %= modulus
+        steps += max(0, (elapsed_ns // unit_ns - steps + modulus // 2) // modulus) * modulus
+    if io.stamps and 0 <= steps <= (elapsed_ns + _REBOOT_NS) // unit_ns:
+        io.device_ns += steps * unit_ns
+    else:
+        io.reboots += io.stamps > 0
+        io.stamps = io.first_window_ns = 0
+        io.device_ns = count * unit_ns
+    offset_ns = io.now_ns - io.device_ns
+    if io.stamps and io.now_ns - io.window_ns >= _DRIFT_WINDOW_NS:
+        if io.first_window_ns:
+            io.drift = (io.first_offset_ns - io.window_offset_ns) / (io.now_ns - io.first_window_ns)
+        else:
+            io.first_window_ns, io.first_offset_ns = io.now_ns, io.window_offset_ns
+        io.window_ns, io.window_offset_ns = io.now_ns, offset_ns
+    elif not io.stamps:
+        io.window_ns, io.window_offset_ns = io.now_ns, offset_ns
+    io.window_offset_ns = min(io.window_offset_ns, offset_ns)
+    io.stamps += 1
+    io.last_count, io.stamped_ns = count, io.now_ns
+
+
+@kernel
+def expect(io: Record, tag: int) -> None:
+    """A request has been put. `tag`, from 0 up, comes back from `awaited` when its answer is the next one due."""
+    if io.n_requests < MAX_REQUESTS:
+        at = (io.first_request + io.n_requests) % MAX_REQUESTS
+        io.request_tags[at] = tag
+        io.request_times_ns[at] = io.now_ns
+        io.n_requests += 1
+
+
+@kernel
+def awaited(io: Record) -> int:
+    """The tag of the oldest unanswered request, or -1."""
+    return int(io.request_tags[io.first_request]) if io.n_requests else -1
+
+
+@kernel
+def abandon(io: Record) -> None:
+    """The oldest request will get no answer."""
+    if io.n_requests:
+        io.first_request = (io.first_request + 1) % MAX_REQUESTS
+        io.n_requests -= 1
+        io.gaps += 1
+
+
+@kernel
+def answered(io: Record) -> None:
+    """The oldest request has its answer. Bin k of the histogram ends at 2 ** ((k + 1) / 4) microseconds."""
+    if io.n_requests:
+        microseconds = max(1.0, (io.now_ns - io.request_times_ns[io.first_request]) / 1e3)
+        io.round_trips[min(int(BINS_PER_OCTAVE * math.log2(microseconds)), ROUND_TRIP_BINS - 1)] += 1
+        io.first_request = (io.first_request + 1) % MAX_REQUESTS
+        io.n_requests -= 1
+        io.unanswered = 0
+
+
+@kernel
+def feed(io: Record, unit: Record) -> None:
+    """Feed an emulated unit's watchdog."""
+    unit.fed_ns = io.now_ns
+
+
+@kernel
+def command(unit: Record, mode: int, target: float) -> bool:
+    """Give an emulated motor's inner loops a mode and a target. False, and no change, if that is not finite."""
+    if not math.isfinite(target):
+        return False
+    if mode != unit.mode:
+        unit.integral = 0.0
+    unit.mode, unit.target = mode, target
+    return True
