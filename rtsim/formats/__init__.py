@@ -1,1 +1,6 @@
-"""Readers of robot descriptions: URDF, xacro, scene files and hardware files."""
+"""Readers of robot files: URDF, xacro, Amino scene files, Jiminy hardware files and meshes."""
+
+from rtsim.formats.description import Description
+from rtsim.formats.reader import read_description
+
+__all__ = ["Description", "read_description"]

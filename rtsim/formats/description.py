@@ -1,0 +1,65 @@
+"""What a robot file says: the scene, and what a URDF adds about actuators and sensors."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rtsim.multibody.scene import Scene
+from rtsim.params.errors import Place, Problem
+
+
+@dataclass(frozen=True)
+class Transmission:
+    """One actuator that drives one joint."""
+
+    actuator: str
+    joint: str
+    reduction: float
+    """Motor speed over joint speed, where <transmission> itself gives it. One inside <actuator> is not read."""
+    rotor_inertia: float
+    place: Place
+
+
+@dataclass(frozen=True)
+class GazeboSensor:
+    kind: str
+    """ "imu", "contact" or "force_torque"."""
+    name: str
+    reference: str
+    """A link; for "force_torque", a joint."""
+    pose: tuple[float, ...]
+    """x, y, z, roll, pitch, yaw."""
+    rate: float | None
+    noise: tuple[float, ...] = ()
+    """An IMU's standard deviations per sample: three of the gyro, then three of the accelerometer."""
+
+
+@dataclass
+class Description:
+    path: Path
+    scene: Scene
+    """Its base is fixed to the world."""
+    sources: dict[Path, bytes]
+    """Every file that was read. Meshes are not."""
+    urdf_text: str | None = None
+    """With xacro expanded; None for a scene file."""
+    warnings: list[Problem] = field(default_factory=list)
+    transmissions: list[Transmission] | None = None
+    """None if the file has no <transmission> of any kind."""
+    passive_joints: set[str] = field(default_factory=set)
+    """Those with an effort limit of zero. The scene gives them no limit, so that a motor added later can move them."""
+    has_gazebo: bool = False
+    gazebo_sensors: list[GazeboSensor] = field(default_factory=list)
+    gazebo_surfaces: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """Contact stiffness and damping, by link."""
+
+    @property
+    def hardware_path(self) -> Path:
+        """Where Jiminy looks for this robot's hardware file."""
+        return self.path.with_name(f"{self.stem}_hardware.toml")
+
+    @property
+    def stem(self) -> str:
+        """ "arm" for arm.urdf.xacro."""
+        return self.path.stem.removesuffix(".urdf")
