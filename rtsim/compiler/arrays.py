@@ -43,7 +43,7 @@ class SymArray(np.ndarray[Any, Any]):
         else:
             super().__setitem__(index, value)
 
-    def astype(self, dtype: Any, *args: Any, **options: Any) -> Any:  # type: ignore[override]
+    def astype(self, dtype: Any, *args: Any, **options: Any) -> Any:
         kind = np.dtype(dtype).kind
         return np.trunc(self) if kind in "iu" else self != 0 if kind == "b" else self.copy()
 

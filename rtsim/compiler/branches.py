@@ -94,7 +94,7 @@ def _merge(condition: Sym, a: Any, b: Any, place: Place) -> Any:
     if isinstance(a, list | tuple) and isinstance(b, list | tuple) and len(a) == len(b):
         merged = [_merge(condition, x, y, place) for x, y in zip(a, b, strict=True)]
         return tuple(merged) if isinstance(a, tuple) else merged
-    numeric = (Sym, int, float, np.generic, np.ndarray, list, tuple)
+    numeric: Any = (Sym, int, float, np.generic, np.ndarray, list, tuple)
     if (
         isinstance(a, numeric)
         and isinstance(b, numeric)

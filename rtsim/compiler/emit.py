@@ -26,7 +26,7 @@ class Store(NamedTuple):
 
     slot: int
     value: Any
-    index: Any = None  # type: ignore[assignment]
+    index: Any = None
     size: int = 1
 
 

@@ -15,9 +15,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from rtsim.compiler.errors import untraceable
 from rtsim.compiler.primitives import TRUTH_VALUED, bits, clamp_index, fold
 
-if TYPE_CHECKING:
-    from rtsim.compiler.arrays import SymArray
-
 
 class Sym:
     """A traced number. Its operators and NumPy behaviour are added in `rtsim.compiler.overloads`."""
@@ -83,7 +80,8 @@ class Graph:
     def load(self, slot: int) -> Sym:
         return self.node("load", data=int(slot))
 
-    def loads(self, start: int, count: int) -> SymArray:
+    def loads(self, start: int, count: int) -> Any:
+        """A SymArray of `count` slots."""
         from rtsim.compiler.arrays import symbolic
 
         return symbolic([self.load(start + i) for i in range(count)])
@@ -94,7 +92,7 @@ class Graph:
 
     def gather(self, start: int, count: int, index: Value) -> Sym:
         """`mem[start + index]`, with the index kept inside `count` slots."""
-        if type(index) is Sym:
+        if isinstance(index, Sym):
             return self.node("gather", (index,), (int(start), int(count)))
         return self.load(start + clamp_index(float(index), count))
 
@@ -109,7 +107,7 @@ class Graph:
 
 def value_of(node: Sym) -> Value:
     """An argument as its users see it: a constant is a float again."""
-    return node.data if node.op == "const" else node  # type: ignore[no-any-return]
+    return node.data if node.op == "const" else node
 
 
 def apply(op: str, *args: Any) -> Any:

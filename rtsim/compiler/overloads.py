@@ -1,4 +1,4 @@
-"""Gives `Sym` the operators and methods of a NumPy scalar. They are set here because they need all the modules above it."""
+"""Gives `Sym` the operators and methods of a NumPy scalar. They are set here since they need the whole tracer."""
 
 from __future__ import annotations
 

@@ -55,7 +55,7 @@ def map_values(function: Callable[[Any], Any], values: Any) -> Any:
 def substitute(values: Any, replacements: Mapping[Sym, Value]) -> Any:
     """`values` with these nodes replaced, and simplified again."""
     new: dict[int, Value] = {
-        node.id: value if type(value) is Sym else float(value) for node, value in replacements.items()
+        node.id: value if isinstance(value, Sym) else float(value) for node, value in replacements.items()
     }
     for node in cone(values, replacements.keys()):
         if node.id not in new and any(arg.id in new for arg in node.args):

@@ -1,4 +1,4 @@
-"""NumPy's scalar functions in terms of the primitives. Each takes floats and Syms alike, and treats NaN as NumPy does."""
+"""NumPy's scalar functions in terms of the primitives. Each takes floats or Syms, and treats NaN as NumPy does."""
 
 from __future__ import annotations
 

@@ -29,7 +29,7 @@ def _batches(nodes: Sequence[Sym]) -> dict[int, list[Sym]]:
         depth[node.id] = before + (node.op in TRIGONOMETRIC)
         if node.op in TRIGONOMETRIC:
             angles[before][node.args[0].id].append(node)
-    batch_of = {}
+    batch_of: dict[int, list[Sym]] = {}
     for level in angles.values():
         groups = list(level.values())
         for start in range(0, len(groups), LANES):
