@@ -272,7 +272,7 @@ class Array(Kind):
             if not self.scalar and self.shape not in (None, (1,)):
                 raise Refused("is one number")
             fixed = self.shape is not None and None not in self.shape
-            return np.full(self.shape, numbers) if fixed else numbers  # type: ignore[arg-type]
+            return np.full(self.shape, numbers) if fixed else numbers
         try:
             array = np.array(numbers, dtype=float)
         except ValueError:

@@ -42,7 +42,7 @@ def scale_of(expression: str) -> Scale | None:
     stored = cache.load(name)
     if stored is not None:
         fields = json.loads(stored)
-        return fields and Scale(*fields)  # type: ignore[no-any-return]
+        return fields and Scale(*fields)
     scale = _ask_pint(expression)
     cache.save(name, json.dumps(scale).encode())
     return scale
