@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,9 +14,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rtsim.multibody.rotations import axes_around
 from rtsim.params.errors import ConfigError, Place, require
 
 MAX_BYTES = 256 << 20
+_MAX_NORMALS = 200
 
 
 @dataclass(frozen=True)
@@ -24,33 +28,54 @@ class Mesh:
     colors: NDArray[np.float64] | None = None  # (n, 4), RGBA from 0 to 1; None if the file gives no colour
 
     def hull_vertices(self) -> NDArray[np.float64]:
-        spatial = require("scipy.spatial", "mesh", "contact with a mesh")
         points = np.unique(self.vertices, axis=0)
-        if len(points) < 4:
-            return points
-        try:
-            hull = spatial.ConvexHull(points)
-        except spatial.QhullError:  # flat: joggling gives it a volume
-            hull = spatial.ConvexHull(points, qhull_options="QJ")
-        return points[np.asarray(hull.vertices, dtype=np.int64)]
+        return points if len(points) < 4 else np.asarray(points[_hull(points).vertices])
 
     def box_corners(self) -> NDArray[np.float64]:
-        """The corners of the smallest box around the mesh. Corner 4*iy + 2*ix + iz has 0 for the negative side."""
+        """The corners of the smallest box that lies flush with a face of the hull, or along the mesh's own axes.
+
+        Corner 4*iy + 2*ix + iz has 0 for the negative side.
+        """
         points = self.hull_vertices()
+        slack = 1e-6 * np.ptp(points)  # so that the boxes around a flat mesh still differ
+
+        def volume(axes: NDArray[np.float64]) -> float:
+            return float(np.prod(np.ptp(points @ axes.T, axis=0) + slack))
+
         axes = np.eye(3)
         if len(points) >= 4:
-            found = _trimesh().bounds.oriented_bounds(points)[0][:3, :3]
-            if np.prod(np.ptp(points @ found.T, axis=0)) < np.prod(np.ptp(points, axis=0)) * (1 - 1e-6):
-                axes = found
+            best = min((_flush_axes(points, normal) for normal in _widest_normals(points)), key=volume)
+            axes = best if volume(best) < 0.9999 * volume(axes) else axes
         local = points @ axes.T
-        low, high = local.min(axis=0), local.max(axis=0)
         sides = np.array([(x, y, z) for y in (0, 1) for x in (0, 1) for z in (0, 1)])
-        return np.asarray(np.where(sides, high, low) @ axes)
+        return np.asarray(np.where(sides, local.max(axis=0), local.min(axis=0)) @ axes)
 
 
-def _trimesh() -> Any:
-    logging.getLogger("trimesh").setLevel(logging.ERROR)
-    return require("trimesh", "mesh", "reading a mesh")
+def _hull(points: NDArray[np.float64]) -> Any:
+    spatial = require("scipy.spatial", "mesh", "contact with a mesh")
+    try:
+        return spatial.ConvexHull(points)
+    except spatial.QhullError:  # flat: joggling gives it a volume
+        return spatial.ConvexHull(points, qhull_options="QJ")
+
+
+def _widest_normals(points: NDArray[np.float64]) -> NDArray[np.float64]:
+    hull = _hull(points)
+    a, b, c = points[hull.simplices].transpose(1, 0, 2)
+    widest = np.argsort(-np.linalg.norm(np.cross(b - a, c - a), axis=1))
+    normals: NDArray[np.float64] = hull.equations[widest, :3]
+    return normals[np.sort(np.unique(normals.round(2), axis=0, return_index=True)[1])[:_MAX_NORMALS]]
+
+
+def _flush_axes(points: NDArray[np.float64], normal: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Rows: two axes of the smallest rectangle across `normal`, which lies along an edge of the outline; then it."""
+    plane = axes_around(normal)[:, :2]
+    outline = (points @ plane)[_hull(points @ plane).vertices]
+    edges = np.roll(outline, 1, axis=0) - outline
+    angles = np.arctan2(edges[:, 1], edges[:, 0])[np.argsort(-np.linalg.norm(edges, axis=1))[:_MAX_NORMALS]]
+    along, across = np.array([np.cos(angles), np.sin(angles)]), np.array([-np.sin(angles), np.cos(angles)])
+    best = np.argmin(np.ptp(outline @ along, axis=0) * np.ptp(outline @ across, axis=0))
+    return np.array([plane @ along[:, best], plane @ across[:, best], normal])
 
 
 def _colors(part: Any) -> NDArray[np.float64] | None:
@@ -58,19 +83,30 @@ def _colors(part: Any) -> NDArray[np.float64] | None:
     visual = part.visual
     if visual.kind is None:
         return None
-    colors = (visual.to_color() if visual.kind == "texture" else visual).vertex_colors
+    if visual.kind == "texture":
+        colors = None if visual.uv is None else visual.material.to_color(visual.uv)
+        colors = visual.material.main_color if colors is None else colors
+    else:
+        colors = visual.vertex_colors
     return np.broadcast_to(np.asarray(colors, dtype=np.float64) / 255, (len(part.vertices), 4))
 
 
 @lru_cache(maxsize=256)
 def _read(path: Path, _stamp: tuple[int, int]) -> Mesh:
-    trimesh = _trimesh()
+    logging.getLogger("trimesh").setLevel(logging.ERROR)
+    trimesh = require("trimesh", "mesh", "reading a mesh")
+    collada = path.suffix.lower() == ".dae"
     try:
         scene = trimesh.load_scene(str(path), process=False)
+        if collada and not scene.geometry:  # a broken material takes its shapes with it
+            bare = re.sub(
+                rb"<instance_material\s[^>]*?(/>|>.*?</instance_material>)", b"", path.read_bytes(), flags=re.S
+            )
+            scene = trimesh.load_scene(io.BytesIO(bare), "dae", process=False)
         parts = [part for part in scene.dump() if isinstance(part, trimesh.Trimesh) and len(part.faces)]
         colors = [_colors(part) for part in parts]
         # COLLADA alone states a unit. As in ROS, its up axis is not applied.
-        unit = trimesh.units.unit_conversion(scene.units, "m") if path.suffix.lower() == ".dae" and scene.units else 1.0
+        unit = trimesh.units.unit_conversion(scene.units, "m") if collada and scene.units else 1.0
     except Exception as error:  # each of trimesh's loaders has exceptions of its own
         raise ConfigError(
             f"cannot read this mesh ({error}); save it as STL, OBJ, DAE or GLB", Place(str(path))

@@ -1,7 +1,7 @@
 """Amino scene files to a scene.
 
 A block's own attributes beat its classes'. Of several classes the first wins in a frame, and the last elsewhere.
-A parent may be defined after its child. Axes and quaternions are normalised. Frames that name one variable move together.
+A parent may be defined after its child. Axes and quaternions are normalised. Frames that share a variable move as one.
 """
 
 from __future__ import annotations
