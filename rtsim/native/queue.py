@@ -44,12 +44,18 @@ def make_queue(capacity_bytes: int) -> Words:
 
 
 @kernel
+def room(queue: Words) -> int:
+    """The free bytes, for the writer."""
+    return int(8 * (len(queue) - _DATA) - queue[_WRITTEN] + load_acquire(queue, _READ))
+
+
+@kernel
 def push(queue: Words, kind: int, source: int, tick: int, time_ns: int, value: int, address: int, length: int) -> bool:
     """Append a record whose payload is the `length` bytes at `address`. False if there was no room."""
     size = len(queue) - _DATA
     written = queue[_WRITTEN]
     needed = HEADER_BYTES + (length + 7) // 8 * 8
-    if written + needed - load_acquire(queue, _READ) > 8 * size:
+    if needed > room(queue):
         store_release(queue, _DROPPED, queue[_DROPPED] + 1)
         return False
     at = written // 8
