@@ -24,7 +24,7 @@ class Transmission:
 @dataclass(frozen=True)
 class GazeboSensor:
     kind: str
-    """ "imu", "contact" or "force_torque"."""
+    """One of "imu", "contact" and "force_torque"."""
     name: str
     reference: str
     """A link; for "force_torque", a joint."""
@@ -51,8 +51,8 @@ class Description:
     """Those with an effort limit of zero. The scene gives them no limit, so that a motor added later can move them."""
     has_gazebo: bool = False
     gazebo_sensors: list[GazeboSensor] = field(default_factory=list)
-    gazebo_surfaces: dict[str, tuple[float, float]] = field(default_factory=dict)
-    """Contact stiffness and damping, by link."""
+    gazebo_surfaces: list[str] = field(default_factory=list)
+    """The links that are given a contact stiffness. Its value suits Gazebo's implicit solver, and is not kept."""
 
     @property
     def hardware_path(self) -> Path:
@@ -61,5 +61,5 @@ class Description:
 
     @property
     def stem(self) -> str:
-        """ "arm" for arm.urdf.xacro."""
+        """The file's name without its endings: "arm" for arm.urdf.xacro."""
         return self.path.stem.removesuffix(".urdf")

@@ -6,6 +6,7 @@ A parent may be defined after its child. Axes and quaternions are normalised. Fr
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ _GEOMETRY: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(("alpha", "scale", "visual", "collision", "no-shadow"), _NUMBER),
     **{"dimension": (2, 3), "delta": (2,), "color": (3,), "specular": (3,)},
 }
-_KEYS = {"frame": _FRAME, "geometry": _GEOMETRY, "class": _FRAME | _GEOMETRY}
+_KEYS: dict[str, Mapping[str, tuple[int, ...]]] = {"frame": _FRAME, "geometry": _GEOMETRY, "class": _FRAME | _GEOMETRY}
 _SHAPES = {
     "box": ("dimension",),
     "sphere": ("radius",),

@@ -64,7 +64,7 @@ def _sensor(element: Element, reference: str) -> GazeboSensor | None:
 
 
 def read_gazebo(robot: Element, description: Description, warnings: Problems) -> None:
-    scene, plugins = description.scene, []
+    scene, plugins = description.scene, list[GazeboSensor]()
     for block in robot.all("gazebo"):
         description.has_gazebo = True
         reference = block.attributes.get("reference", "")
@@ -74,9 +74,7 @@ def read_gazebo(robot: Element, description: Description, warnings: Problems) ->
                     scene.frame(sensor.reference)
                     (description.gazebo_sensors if element.tag == "sensor" else plugins).append(sensor)
         if reference in scene.frames and block.first("kp"):
-            with warnings.gather():
-                kp, kd = (e.number("value", e.number(None, 0.0)) for e in map(block.optional, ("kp", "kd")))
-                description.gazebo_surfaces[reference] = kp, kd
+            description.gazebo_surfaces.append(reference)
     # A file often declares one IMU both ways.
     declared = {sensor.reference for sensor in description.gazebo_sensors if sensor.kind == "imu"}
     description.gazebo_sensors += [sensor for sensor in plugins if sensor.reference not in declared]

@@ -36,7 +36,8 @@ def test_expressions(tmp_path, expression, value):
 
 
 def test_the_first_class_wins_in_a_frame_and_the_last_in_a_geometry(tmp_path):
-    text = """class a { translation [1, 0, 0]; shape sphere; radius 1; } class b { isa a; translation [2, 0, 0]; radius 2; }
+    text = """class a { translation [1, 0, 0]; shape sphere; radius 1; }
+    class b { isa a; translation [2, 0, 0]; radius 2; }
     frame f { isa a; isa b; geometry { isa a; isa b; } geometry { radius 3; isa a; } }"""
     frame = scene(tmp_path, text).frames["f"]
     assert frame.pose.translation[0] == 1
@@ -124,7 +125,8 @@ def test_aminos_samples(shared):
 SEED = """def r .1; def v [1, 2, 3]; class c { shape cylinder; radius r; height -2 * r; color v; alpha .5; } # note
 frame a { type revolute; axis v; offset 1; variable q; rpy [0, pi / 2, r ^ 2]; geometry { isa c; scale 2; }
   frame b { quaternion [0, 0, 1, 1]; geometry { mesh "m.stl"; } geometry { shape box; dimension v; } } }
-frame "d" { parent b; translation [(r + 1), 0, 0]; geometry { shape grid; dimension [1, 1]; delta [r, r]; thickness r; } }
+frame "d" { parent b; translation [(r + 1), 0, 0]; geometry { shape grid; dimension [1, 1];
+  delta [r, r]; thickness r; } }
 include "part.robray" allow_collision a d;"""
 
 
