@@ -1,0 +1,79 @@
+"""What describes a run apart from its rows, and the events in it. Logs and telemetry carry the same descriptions."""
+
+from __future__ import annotations
+
+import platform
+import sys
+import time
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import msgpack
+
+from rtsim.systems.signal import Signal
+from rtsim.telemetry.plain import plain
+from rtsim.version import __version__
+
+
+def _versions() -> dict[str, str]:
+    loaded = {name: sys.modules[name].__version__ for name in ("numpy", "numba", "llvmlite") if name in sys.modules}
+    system = f"{platform.system()} {platform.release()} {platform.machine()}"
+    return {"rtsim": __version__, "python": platform.python_version(), **loaded, "system": system}
+
+
+@dataclass(frozen=True)
+class RunInfo:
+    name: str
+    signals: Sequence[Signal]
+    step_ns: int
+    seed: int = 0
+    sources: dict[str, bytes] = field(default_factory=dict, repr=False)
+    """Every file that the rig was made from, by path."""
+    overrides: Sequence[str] = ()
+    scene: dict[str, Any] | None = field(default=None, repr=False)
+    urdf: str | None = field(default=None, repr=False)
+    versions: dict[str, str] = field(default_factory=_versions)
+    rig_file: str | None = None
+    """The rig file's key in `sources`."""
+    extra: dict[str, Any] = field(default_factory=dict)
+    """Plain data that higher layers want kept with the run."""
+    run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    started: float = field(default_factory=time.time)
+    """Seconds since 1970."""
+
+    @property
+    def rate(self) -> float:
+        return 1e9 / self.step_ns
+
+    @property
+    def n_columns(self) -> int:
+        return max((signal.column + signal.size for signal in self.signals), default=0)
+
+    def pack(self) -> bytes:
+        """Everything but `sources`, as a msgpack map."""
+        data = {item.name: getattr(self, item.name) for item in fields(self) if item.name != "sources"}
+        data["signals"] = [vars(signal) for signal in self.signals]
+        return bytes(msgpack.packb(data, default=plain, unicode_errors="replace"))
+
+    @staticmethod
+    def unpack(packed: bytes) -> RunInfo:
+        """Keys that a later release added are passed over."""
+        data = msgpack.unpackb(packed, strict_map_key=False)
+        data["signals"] = tuple(
+            Signal(str(s["name"]), int(s["size"]), str(s["unit"]), int(s["column"]), tuple(s["labels"]))
+            for s in data["signals"]
+        )
+        return RunInfo(**{item.name: data[item.name] for item in fields(RunInfo) if item.name in data})
+
+
+@dataclass(frozen=True)
+class Event:
+    """A command, a change of state, a fault or the like. `time` is simulated seconds."""
+
+    tick: int
+    time: float
+    kind: str
+    text: str
+    data: dict[str, Any] = field(default_factory=dict)

@@ -1,0 +1,43 @@
+"""Choosing signals by pattern, and naming their elements."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+
+from rtsim.params.errors import NOWHERE, ConfigError, Place, suggest
+from rtsim.systems.signal import Signal
+
+
+def matches(name: str, pattern: str) -> bool:
+    """A pattern is a name, a table such as "imu.tip", or either with * and ? in it. Brackets stand for themselves."""
+    glob = pattern.replace("[", "[[]")
+    return fnmatchcase(name, glob) or fnmatchcase(name, glob + ".*")
+
+
+def choose(signals: Sequence[Signal], patterns: Iterable[str] | None, place: Place = NOWHERE) -> list[Signal]:
+    """The signals that match, in the patterns' order; all for None. A pattern that matches nothing is a mistake."""
+    if patterns is None:
+        return list(signals)
+    chosen: dict[str, Signal] = {}
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        found = {signal.name: signal for signal in signals if matches(signal.name, pattern)}
+        if not found:
+            raise ConfigError(f'no signal matches "{pattern}"; {suggest(pattern, (s.name for s in signals))}', place)
+        chosen |= found
+    return list(chosen.values())
+
+
+def topic_of(name: str) -> str:
+    return name.partition(".")[0]
+
+
+def element_names(signal: Signal) -> list[str]:
+    """A name for each column: "imu.tip.gyro[x]", or with an index where there are no labels."""
+    if signal.size == 1:
+        return [signal.name]
+    return [f"{signal.name}[{label}]" for label in signal.labels or range(signal.size)]
+
+
+def columns_of(signals: Iterable[Signal]) -> list[int]:
+    return [signal.column + i for signal in signals for i in range(signal.size)]

@@ -1,0 +1,35 @@
+"""Turns values into what msgpack, strict JSON and a terminal can hold."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+
+def plain(value: Any) -> Any:
+    """The `default` of an encoder: NumPy values become numbers and lists, and anything else text."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def strict_json(value: Any) -> str:
+    """One line of JSON. It has no NaN or infinity, so those become the strings "NaN", "Infinity" and "-Infinity"."""
+    return json.dumps(_finite(value), allow_nan=False)
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, float):
+        return value if math.isfinite(value) else json.dumps(value)
+    if isinstance(value, dict):
+        return {str(key): _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return value if value is None or isinstance(value, str | int) else _finite(plain(value))
+
+
+def printable(text: object) -> str:
+    """Text from a file or another program, without the control characters that a terminal would obey."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))

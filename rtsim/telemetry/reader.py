@@ -1,0 +1,387 @@
+"""Reads logs, whole or cut short, without numba.
+
+Opening reads only the heads of records. Values are read a chunk at a time when asked for, so memory goes with the
+signals that are wanted and not with the file.
+"""
+
+from __future__ import annotations
+
+import json
+import logging
+import math
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rtsim.params.errors import ConfigError, Place, require, suggest
+from rtsim.systems.signal import Signal
+from rtsim.telemetry import layout
+from rtsim.telemetry.cdr import Decoder
+from rtsim.telemetry.info import Event, RunInfo
+from rtsim.telemetry.mcap_reader import Chunk, Damaged, McapReader, split_messages
+from rtsim.telemetry.names import choose, element_names
+from rtsim.telemetry.rows import Floats, Integers
+from rtsim.telemetry.schema import HEAD
+
+_KEPT_BYTES = 32 << 20
+"""A log with no more than this in it is unpacked only once."""
+
+_log = logging.getLogger("rtsim")
+
+
+class Block(NamedTuple):
+    """Some consecutive rows. A signal of size 1 has one dimension, and any other has two."""
+
+    ticks: Integers
+    time: Floats
+    values: dict[str, Floats]
+
+
+class Gap(NamedTuple):
+    """Ticks from `start` up to, and not including, `end` are missing."""
+
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class _Group:
+    topic: str
+    divisor: int
+    words: dict[str, slice]
+    width: int
+
+
+def read_log(
+    path: str | PathLike[str] | Iterable[str | PathLike[str]],
+    signals: Iterable[str] | None = None,
+    start: float | str | None = None,
+    end: float | str | None = None,
+) -> Log:
+    """Open a log, or several files of one run as one.
+
+    `signals` are names or patterns. Rows are kept from `start` up to, and not including, `end`, in simulated time.
+    """
+    paths = [path] if isinstance(path, str | PathLike) else list(path)
+    if not paths:
+        raise ConfigError("no log was given")
+    log = Log([McapReader(Path(one)) for one in paths], signals, _ns(start, 0), _ns(end, 2**63))
+    for file in log.files:
+        if not file.finished:
+            _log.warning(
+                '%s was cut short or is still being written; reading what is there ("rtsim log recover" mends it)',
+                file.path,
+            )
+    return log
+
+
+def _ns(value: float | str | None, default: int) -> int:
+    if isinstance(value, str):
+        try:
+            value = float(value)
+        except ValueError:
+            from rtsim.params import to_si
+
+            value = float(to_si(value, "s"))
+    if value is not None and math.isnan(value):
+        raise ConfigError('a time cannot be NaN; give seconds, or a time such as "250 ms"')
+    return default if value is None else round(min(max(value * 1e9, 0), 2**63))
+
+
+class Log:
+    """`log.time` and `log[name]` have a row for each logged tick. A signal logged less often holds its last value."""
+
+    def __init__(self, files: Sequence[McapReader], signals: Iterable[str] | None, start_ns: int, end_ns: int) -> None:
+        infos = [_describe(file) for file in files]
+        self.files = sorted(files, key=_part)
+        self.path = self.files[0].path
+        self.info: RunInfo = infos[0]
+        if len({info.run_id for info in infos}) > 1 or len(set(map(_part, files))) < len(files):
+            raise ConfigError("these files are not different parts of one run; read them one at a time")
+        self._start_ns, self._end_ns = start_ns, end_ns
+        self._groups = _groups(self.files[0])
+        self._group_of = {name: group for group in self._groups for name in group.words}
+        logged = [signal for signal in self.info.signals if signal.name in self._group_of]
+        self.signals: dict[str, Signal] = {signal.name: signal for signal in choose(logged, signals)}
+        self.damaged: set[Chunk] = set()
+        """The chunks that failed their check when they were read, and were passed over."""
+        small = sum(chunk.size for group in self._groups for _, chunk in self._chunks(group.topic)) <= _KEPT_BYTES
+        self._kept: dict[Chunk, bytes] | None = {} if small else None
+
+    def __repr__(self) -> str:
+        return f"<Log {self.path}: {len(self.signals)} signals, {len(self)} rows>"
+
+    def __len__(self) -> int:
+        chunks = [chunk for _, chunk in self._chunks(layout.SIGNALS, self._start_ns, self._end_ns)]
+        if self.damaged or any(c.start_ns < self._start_ns or c.end_ns >= self._end_ns for c in chunks):
+            return len(self.ticks)
+        return sum(chunk.messages for chunk in chunks)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.signals)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.signals
+
+    def __getitem__(self, name: str) -> Floats:
+        signal = self._signal(name)
+        return self._gather((block.values[name] for block in self._blocks([signal])), _shape(signal), np.float64)
+
+    @cached_property
+    def time(self) -> Floats:
+        """Simulated seconds."""
+        return self._gather((block.time for block in self._blocks([])), (), np.float64)
+
+    @cached_property
+    def ticks(self) -> Integers:
+        return self._gather((block.ticks for block in self._blocks([])), (), np.int64)
+
+    @property
+    def complete(self) -> bool:
+        """False if a file was cut short, or is still being written."""
+        return all(file.finished for file in self.files)
+
+    @property
+    def part(self) -> int:
+        """1 for a run's first file."""
+        return _part(self.files[0])
+
+    @property
+    def span(self) -> tuple[float, float] | None:
+        """The times of the first and last rows in the files."""
+        chunks = [chunk for _, chunk in self._chunks(layout.SIGNALS)]
+        return (chunks[0].start_ns / 1e9, chunks[-1].end_ns / 1e9) if chunks else None
+
+    @property
+    def closing(self) -> dict[str, Any]:
+        """What the last file ends with: "dropped", and the run's "report" or the name of the "next" file."""
+        return {key: json.loads(text) for key, text in self.files[-1].metadata.get(layout.CLOSING, {}).items()}
+
+    def rate(self, name: str | None = None) -> float:
+        """In Hz: of the rows, or at which that signal was logged."""
+        return self.info.rate / (self._group_of[self._signal(name).name] if name else self._groups[0]).divisor
+
+    def blocks(self, signals: Iterable[str] | None = None) -> Iterator[Block]:
+        """The rows, a piece at a time."""
+        return self._blocks(choose(list(self.signals.values()), signals))
+
+    def read(self, signals: Iterable[str] | None = None) -> dict[str, Floats]:
+        """Many signals in one pass over the file."""
+        chosen = choose(list(self.signals.values()), signals)
+        arrays = {signal.name: np.empty((self._most_rows(), *_shape(signal))) for signal in chosen}
+        count = 0
+        for block in self._blocks(chosen):
+            for name, values in block.values.items():
+                arrays[name][count : count + len(values)] = values
+            count += len(block.ticks)
+        return {name: values[:count] for name, values in arrays.items()}
+
+    def to_dataframe(self) -> Any:
+        """A pandas frame indexed by time, with a column for each element, and the units in `attrs["units"]`."""
+        pandas = require("pandas", "export", "a data frame")
+        columns, units = {}, {}
+        for name, values in self.read().items():
+            signal = self.signals[name]
+            for element, column in zip(element_names(signal), values.reshape(-1, signal.size).T, strict=True):
+                columns[element], units[element] = column, signal.unit
+        frame = pandas.DataFrame(columns, index=pandas.Index(self.time, name="time"))
+        frame.attrs["units"] = units
+        return frame
+
+    @cached_property
+    def events(self) -> list[Event]:
+        """Commands, changes of state, faults and gaps, from the whole of the files."""
+        payloads = (payload for _, content in self._contents(layout.EVENTS) for *_, payload in split_messages(content))
+        return sorted(map(layout.decode_event, payloads), key=lambda event: event.tick)
+
+    @cached_property
+    def gaps(self) -> list[Gap]:
+        """The rows that are missing between the first and the last."""
+        group, gaps, last = self._groups[0], [], None
+        period_ns = group.divisor * self.info.step_ns
+        for file, chunk in self._chunks(group.topic):
+            periods = np.arange(chunk.messages) + chunk.start_ns // period_ns
+            if chunk in self.damaged or periods[-1] != chunk.end_ns // period_ns:
+                content = self._content(file, chunk)
+                if content is None:
+                    continue
+                periods = _words(content, group)[:, 0].view("<i8") // group.divisor
+            periods = np.concatenate([periods[:1] if last is None else [last], periods])
+            for at in np.flatnonzero(np.diff(periods) > 1):
+                gaps.append(Gap(int(periods[at] + 1) * group.divisor, int(periods[at + 1]) * group.divisor))
+            last = periods[-1]
+        return gaps
+
+    @property
+    def first_loss(self) -> int | None:
+        """The first tick from which a row or a journal record is missing. A run cannot be replayed past it."""
+        marked = [event.tick for event in self.events if event.kind == layout.GAP]
+        damaged = [chunk.start_ns // self.info.step_ns for chunk in self.damaged]
+        return min([*marked, *damaged, *(gap.start for gap in self.gaps)], default=None)
+
+    def journal(self) -> Iterator[bytes]:
+        """All that came from outside, in pieces for `rtsim.native.queue.records`. It ends at a damaged piece."""
+        for file, chunk in self._chunks(layout.JOURNAL):
+            content = self._content(file, chunk)
+            if content is None:
+                return
+            yield from (Decoder(payload).blob() for *_, payload in split_messages(content))
+
+    @property
+    def checkpoints(self) -> dict[int, bytes]:
+        """The state before each of these ticks ran."""
+        named = self._attached(layout.CHECKPOINT, self.files)
+        return {int(name.rpartition("-")[2]): state for name, state in named.items()}
+
+    @property
+    def sources(self) -> dict[str, bytes]:
+        """The rig file (the key is `info.rig_file`) and every file that it needed."""
+        return self._attached(layout.SOURCE, self.files[:1])
+
+    @property
+    def meshes(self) -> dict[str, bytes]:
+        """By their paths in the scene, if the rig had them embedded."""
+        return self._attached(layout.MESH, self.files[:1])
+
+    def _attached(self, media_type: str, files: Sequence[McapReader]) -> dict[str, bytes]:
+        found = {}
+        for file in files:
+            for attachment in file.attachments:
+                if attachment.media_type == media_type:
+                    try:
+                        found[attachment.name] = file.attached(attachment)
+                    except Damaged:
+                        _log.warning("%s: %s is damaged, and left out", file.path, attachment.name)
+        return found
+
+    def _signal(self, name: str) -> Signal:
+        if name not in self.signals:
+            raise ConfigError(f'no signal "{name}"; {suggest(name, self.signals)}', Place(str(self.path)))
+        return self.signals[name]
+
+    def _most_rows(self) -> int:
+        return sum(chunk.messages for _, chunk in self._chunks(layout.SIGNALS, self._start_ns, self._end_ns))
+
+    def _gather(self, pieces: Iterable[Any], shape: tuple[int, ...], dtype: type) -> Any:
+        whole, count = np.empty((self._most_rows(), *shape), dtype), 0
+        for piece in pieces:
+            whole[count : count + len(piece)] = piece
+            count += len(piece)
+        return whole[:count]
+
+    def _chunks(self, topic: str, start_ns: int = 0, end_ns: int = 2**63) -> Iterator[tuple[McapReader, Chunk]]:
+        for file in self.files:
+            for number in (number for number, channel in file.channels.items() if channel.topic == topic):
+                yield from ((file, c) for c in file.chunks[number] if c.end_ns >= start_ns and c.start_ns < end_ns)
+
+    def _content(self, file: McapReader, chunk: Chunk, keep: bool = False) -> bytes | None:
+        if self._kept is not None and chunk in self._kept:
+            return self._kept[chunk]
+        try:
+            content = file.content(chunk)
+        except Damaged:
+            if chunk not in self.damaged:
+                self.damaged.add(chunk)
+                vars(self).pop("gaps", None)
+                start, end = chunk.start_ns / 1e9, chunk.end_ns / 1e9
+                _log.warning("%s: a record from %g s to %g s is damaged, and left out", file.path, start, end)
+            return None
+        if keep and self._kept is not None:
+            self._kept[chunk] = content
+        return content
+
+    def _contents(self, topic: str, start_ns: int = 0, end_ns: int = 2**63) -> Iterator[tuple[Chunk, bytes]]:
+        for file, chunk in self._chunks(topic, start_ns, end_ns):
+            if content := self._content(file, chunk, keep=True):
+                yield chunk, content
+
+    def _blocks(self, signals: Sequence[Signal]) -> Iterator[Block]:
+        fastest, *slower = self._groups
+        holds = {
+            group.topic: _Hold(group, self._contents(group.topic, self._start_ns - group.divisor * self.info.step_ns))
+            for group in slower
+            if any(signal.name in group.words for signal in signals)
+        }
+        for chunk, content in self._contents(fastest.topic, self._start_ns, self._end_ns):
+            words = _words(content, fastest)
+            if chunk.start_ns < self._start_ns or chunk.end_ns >= self._end_ns:
+                words = words[(words[:, 1] >= self._start_ns / 1e9) & (words[:, 1] < self._end_ns / 1e9)]
+            if len(words):
+                ticks = words[:, 0].view("<i8")
+                tables = {fastest.topic: words, **{topic: hold.at(ticks) for topic, hold in holds.items()}}
+                values = {}
+                for signal in signals:
+                    group = self._group_of[signal.name]
+                    columns = tables[group.topic][:, group.words[signal.name]]
+                    values[signal.name] = columns[:, 0] if signal.size == 1 else columns
+                yield Block(ticks, words[:, 1], values)
+
+
+class _Hold:
+    """A slower group's samples, repeated for each row of their period. NaN where the sample was lost."""
+
+    def __init__(self, group: _Group, contents: Iterator[tuple[Chunk, bytes]]) -> None:
+        self._group, self._contents = group, contents
+        self._words = np.full((1, group.width), np.nan)
+        self._periods = np.array([-1])
+
+    def at(self, ticks: Integers) -> Floats:
+        periods = ticks // self._group.divisor
+        while self._periods[-1] < periods[-1] and (following := next(self._contents, None)):
+            words, keep = _words(following[1], self._group), self._periods >= periods[0]
+            self._words = np.concatenate([self._words[keep], words])
+            self._periods = np.concatenate([self._periods[keep], words[:, 0].view("<i8") // self._group.divisor])
+        rows = np.minimum(self._periods.searchsorted(periods), len(self._periods) - 1)
+        return np.where((self._periods[rows] == periods)[:, None], self._words[rows], np.nan)
+
+
+def _shape(signal: Signal) -> tuple[int, ...]:
+    return () if signal.size == 1 else (signal.size,)
+
+
+def _words(content: bytes, group: _Group) -> Floats:
+    size = layout.ROW_START + 8 * group.width
+    if len(content) % size:
+        raise ConfigError(f"the log's messages on {group.topic} do not have the size that their description gives")
+    return np.frombuffer(content, np.uint8).reshape(-1, size)[:, layout.ROW_START :].view("<f8")
+
+
+def _part(file: McapReader) -> int:
+    return int(file.metadata[layout.OPENING]["part"])
+
+
+def _describe(file: McapReader) -> RunInfo:
+    place = Place(str(file.path))
+    if file.library and not file.library.startswith("rtsim"):
+        raise ConfigError(
+            f'not an rtsim log: "{file.library}" wrote this MCAP file; read it with the mcap tools', place
+        )
+    version = file.metadata.get(layout.OPENING, {}).get("format", str(layout.FORMAT))
+    if version != str(layout.FORMAT):
+        raise ConfigError(f"the log has format {version}, and this release reads {layout.FORMAT}; upgrade rtsim", place)
+    try:
+        _part(file), _groups(file)[0]
+        return RunInfo.unpack(file.attached(next(a for a in file.attachments if a.media_type == layout.RUN)))
+    except (Damaged, StopIteration, LookupError, TypeError, ValueError, struct.error):
+        raise ConfigError(
+            "the log is cut short or damaged before its first row, so nothing can be read", place
+        ) from None
+
+
+def _groups(file: McapReader) -> list[_Group]:
+    """The fastest comes first."""
+    groups = []
+    for channel in file.channels.values():
+        if channel.topic.startswith(layout.SIGNALS):
+            words, at = {}, len(HEAD)
+            for field in json.loads(channel.metadata["signals"]):
+                words[field["name"]] = slice(at, at + field["size"])
+                at += field["size"]
+            groups.append(_Group(channel.topic, int(channel.metadata["divisor"]), words, at))
+    return groups

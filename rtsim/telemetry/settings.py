@@ -1,0 +1,144 @@
+"""The rig file's `[log]` and `[telemetry]` tables."""
+
+from __future__ import annotations
+
+import math
+import re
+from pathlib import Path
+
+from rtsim.devices import curve
+from rtsim.params import Param, Parameterized
+from rtsim.params.errors import ConfigError, Problems, suggest
+from rtsim.systems.signal import Signal
+from rtsim.telemetry.info import RunInfo
+from rtsim.telemetry.names import choose, topic_of
+
+_SIZE = re.compile(r"\s*(\d{1,15}(?:\.\d*)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+_SMALLEST_SIZE = 10_000
+
+
+def divisor(rate: float | None, info: RunInfo) -> int:
+    """Ticks between samples, for the nearest rate that divides the base rate."""
+    return max(1, round(min(info.rate / rate, 2**31))) if rate else 1
+
+
+def _size(description: str, default: str | None = None) -> Param:
+    return Param.either(Param.integer(), Param.string(), default=default, description=description)
+
+
+class _Selection(Parameterized):
+    signals = Param.list(Param.string(), default=None, description="Names, tables or patterns; all if left out.")
+    exclude = Param.list(Param.string(), default=(), description="Names, tables or patterns to leave out.")
+
+    def chosen(self, info: RunInfo) -> list[Signal]:
+        wanted = set(choose(info.signals, self.signals, self.place("signals")))
+        wanted -= set(choose(info.signals, self.exclude, self.place("exclude")))
+        return [signal for signal in info.signals if signal in wanted]
+
+
+class LogSettings(_Selection):
+    """What is logged, and where."""
+
+    enabled = Param.boolean(default=True, description="With false, only --log writes a log.")
+    directory = Param.file(default=None, description='By default, "runs" in the working directory.')
+    rate = Param("Hz", default=None, positive=True, description="Every tick if left out.")
+    rates = Param.mapping(
+        Param("Hz", positive=True), default={}, description="A rate for each pattern; the last that matches wins."
+    )
+    rotate_size = _size('Start a new file at this size, such as "500 MB".')
+    rotate_time = Param("s", default=None, positive=True, description="Start a new file after this simulated time.")
+    quota = _size("Remove this rig's oldest finished logs to stay under this size.")
+    on_failure = Param.choice("warn", "stop", default="warn", description="What a full or slow disk leads to.")
+    buffer = _size("How much may wait in memory for a slow disk.", default="256 MB")
+    compress = Param.boolean(default=True, description="Compress with Zstandard.")
+    meshes = Param.boolean(default=False, description="Embed the scene's mesh files.")
+    transform_rate = Param("Hz", default=30.0, non_negative=True, description="Of /tf; 0 leaves the robot out.")
+
+    def check(self) -> None:
+        problems = Problems()
+        for key in ("rotate_size", "quota", "buffer"):
+            with problems.gather():
+                self.size(key)
+        problems.raise_if_any()
+        if self.quota is not None and self.file_size > self.size("quota") / 2:
+            raise ConfigError("must hold two files; raise it, or lower rotate_size", self.place("quota"))
+
+    def size(self, key: str) -> float:
+        """A size in bytes; infinite if it was left out."""
+        written = getattr(self, key)
+        if written is None:
+            return math.inf
+        found = _SIZE.fullmatch(str(written))
+        if not found:
+            raise ConfigError(f'"{written}" is not a size; write it as "500 MB" or "2 GiB"', self.place(key))
+        size: float = float(found[1]) * (1024 if found[3] else 1000) ** " kmgt".index((found[2] or " ").lower())
+        if size < _SMALLEST_SIZE:
+            raise ConfigError(f'{size:g} bytes is under 10 kB; give a unit, as in "500 MB"', self.place(key))
+        return size
+
+    @property
+    def file_size(self) -> float:
+        """A quota can remove only finished files, so it brings rotation with it."""
+        return self.size("quota") / 4 if self.rotate_size is None else self.size("rotate_size")
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.directory or "runs")
+
+    def groups(self, info: RunInfo) -> dict[int, list[Signal]]:
+        """The logged signals, by the ticks between their samples."""
+        rates = dict.fromkeys(self.chosen(info), self.rate)
+        for pattern, rate in self.rates.items():
+            rates |= {s: rate for s in choose(info.signals, [pattern], self.place("rates")) if s in rates}
+        groups: dict[int, list[Signal]] = {divisor(self.rate, info): []}
+        for signal, rate in rates.items():
+            groups.setdefault(divisor(rate, info), []).append(signal)
+        return groups
+
+    def validate(self, info: RunInfo) -> None:
+        self.groups(info)
+
+
+class TelemetrySettings(_Selection):
+    """What is published, and to whom."""
+
+    publish = Param.either(
+        Param.boolean(),
+        Param.string(),
+        default=True,
+        description="A ZeroMQ endpoint, or false. Left out: tcp://127.0.0.1:5556, or a free port if that is busy.",
+    )
+    rate = Param("Hz", default=100.0, positive=True, description="Samples a second of each topic.")
+    rates = Param.mapping(Param("Hz", positive=True), default={}, description="A rate for each topic, such as imu.")
+    key = Param.file(default=None, description="This rig's .key_secret file, which turns CURVE on.")
+    allow = Param.list(Param.string(), default=(), description="Who may subscribe: public keys, .key files or folders.")
+    insecure = Param.boolean(default=False, description="Publish beyond this PC to anyone, with no keys.")
+
+    def check(self) -> None:
+        if isinstance(self.publish, str) and not re.fullmatch(r"tcp://.+:(\d{1,5}|\*)|ipc://.+", self.publish):
+            raise ConfigError(
+                f'"{self.publish}" is not an endpoint; write "tcp://127.0.0.1:5556", "ipc://PATH" or false',
+                self.place("publish"),
+            )
+
+    def keys(self) -> curve.Keys | None:
+        """Refuses an endpoint that would be open to the network by accident."""
+        keys = curve.load_keys(
+            self.key and self.key.absolute(), self.allow, self._table.folder("allow"), self.place("key")
+        )
+        if isinstance(self.publish, str):
+            curve.require_keys(self.publish, keys, self.insecure, self.place("publish"))
+        return keys
+
+    def divisors(self, info: RunInfo) -> dict[str, int]:
+        """Each topic's ticks between samples."""
+        known = {topic_of(signal.name) for signal in info.signals}
+        for topic in self.rates.keys() - known:
+            raise ConfigError(f'there is no topic "{topic}"; {suggest(topic, known)}', self.place("rates"))
+        topics = dict.fromkeys(topic_of(signal.name) for signal in self.chosen(info))
+        return {topic: divisor(self.rates.get(topic, self.rate), info) for topic in topics}
+
+    def validate(self, info: RunInfo) -> None:
+        self.divisors(info)
+        if self.publish:
+            self.keys()

@@ -1,0 +1,1 @@
+from tests.telemetry.live import publish  # noqa: F401
