@@ -111,6 +111,8 @@ class _Translator:
     def translate(self) -> Hardware:
         sections = ["Global", "Motor", "Sensor"]
         self.hand_back(self.document, sections)
+        if not self.document:
+            self.warn("is empty, so it adds no motors or sensors", self.document.place())
         tables = dict.fromkeys(sections, Table({})) | dict(self.subtables(self.document.only(*sections)))
         with self.problems.gather():
             self.globals(tables["Global"])
@@ -265,6 +267,9 @@ class _Translator:
         return name
 
     def named_motor(self, options: Parameterized, name: str) -> MotorOptions:
+        if name not in self.motors and name in self.document.get("Motor", {}).get("SimpleMotor", {}):
+            message = f'the motor "{name}" is left out, since the robot has no such joint; correct its joint_name'
+            raise ConfigError(message, options.place("motor_name"))
         if name not in self.motors:
             raise ConfigError(f'there is no motor "{name}"; {suggest(name, self.motors)}', options.place("motor_name"))
         return self.motors[name]

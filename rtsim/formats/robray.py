@@ -14,7 +14,7 @@ from rtsim.formats.description import Description
 from rtsim.formats.locate import Locator
 from rtsim.formats.robray_syntax import Attribute, Block, Document, parse_scene_file, undefined
 from rtsim.multibody.scene import IDENTITY, WORLD, Frame, Geometry, Joint, Mimic, Pose, Scene
-from rtsim.params.errors import ConfigError, Problems, suggest
+from rtsim.params.errors import ConfigError, Place, Problems, suggest
 
 _TEXT, _NUMBER = (-1,), (0,)
 # The lengths that each attribute's array may have.
@@ -150,6 +150,10 @@ def read_scene_file(path: Path, locator: Locator) -> Description:
     builder = _Builder(document, locator)
     for block in document.blocks:
         builder.add(block)
+    if not builder.frames:
+        raise ConfigError(
+            "has no frame; if it only holds defs and classes, give the file that includes it", Place(str(path))
+        )
     scene = Scene(builder.frames, path.stem)
     for a, b, place in document.allowed_collisions:
         scene.allowed_collisions.append((scene.frame(a, place).name, scene.frame(b, place).name))

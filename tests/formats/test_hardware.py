@@ -84,6 +84,7 @@ def test_sensors_take_their_fields_in_jiminys_order(tmp_path):
     [
         ('[Sensor.EncoderSensor.s]\njoint_name = "k"', 2, 'no joint "k"'),
         ('[Sensor.EffortSensor.s]\nmotor_name = "m"', 2, 'no motor "m"'),
+        (MOTOR.replace('"j"', '"k"') + '[Sensor.EffortSensor.s]\nmotor_name = "m"', 5, "correct its joint_name"),
         ("[Sensor.EncoderSensor.s]", 1, "one of joint_name and motor_name"),
         ("[Sensor.IMUSensor.s]", 1, "ImuSensor"),
         ('[Sensor.ImuSensor.s]\nframe_name = "z"', 2, 'no link or frame "z"'),
@@ -144,8 +145,10 @@ def test_a_plain_urdf_gets_motors_encoders_an_imu_and_feet(tmp_path):
 
 def test_transmissions_and_gazebo_blocks_decide_when_there_are_any(tmp_path):
     more = """<transmission name="t"><type>transmission_interface/SimpleTransmission</type><joint name="j"/>
-    <actuator name='a "drive"'/><mechanicalReduction>50</mechanicalReduction><motorInertia>1e-4</motorInertia></transmission>
-    <gazebo reference="b"><kp>1e6</kp><sensor name="nav" type="imu"><update_rate>400</update_rate><pose>0 0 1 0 0 0</pose>
+    <actuator name='a "drive"'/><mechanicalReduction>50</mechanicalReduction><motorInertia>1e-4</motorInertia>
+    </transmission>
+    <gazebo reference="b"><kp>1e6</kp><sensor name="nav" type="imu"><update_rate>400</update_rate>
+    <pose>0 0 1 0 0 0</pose>
     <imu><angular_velocity><y><noise><stddev>0.1</stddev></noise></y></angular_velocity></imu></sensor>
     <sensor name="eye" type="camera"><update_rate>5000</update_rate></sensor></gazebo>"""
     tables = generated(tmp_path, hinge("", MASS, link("c"), joint("k", "b", "c"), more))
