@@ -84,13 +84,19 @@ def same_quantity(unit_a: str, unit_b: str) -> bool:
 
 
 def unit_of(value: Any) -> str:
-    """The SI unit of a valid value, or of the first element that has one: "rad" for "30 deg", "" for a bare number."""
+    """The SI unit of a valid value: "rad" for "30 deg", and "" for bare numbers or a list of different quantities."""
     if isinstance(value, list | tuple):
-        return next(filter(None, map(unit_of, value)), "")
+        found = set(map(unit_of, value)) - {""}
+        return found.pop() if len(found) == 1 else ""
     if not isinstance(value, str):
         return ""
     written = value.rpartition("]")[2].strip() if "]" in value else _split(value)[1]
-    return _si_name(_only_reading(written)) if written else ""
+    return si_unit(written)
+
+
+def si_unit(unit: str) -> str:
+    """The SI unit of the same quantity: "rad" for "deg"."""
+    return _si_name(_declared(unit))
 
 
 def describe(unit: str) -> str:
@@ -186,7 +192,7 @@ def _only_reading(written: str) -> Scale:
 def _declared(unit: str) -> Scale:
     scale = next(_readings(unit), None) if unit else Scale(1.0, 0.0, {}, 0.0)
     if scale is None:
-        raise ConfigError(f'the declared unit {show(unit)} is unknown; write an SI unit, such as "N*m/rad"')
+        raise ConfigError(f'the unit {show(unit)} is unknown; write an SI unit, such as "N*m/rad"')
     return scale
 
 

@@ -1,0 +1,73 @@
+"""What sources, controllers and other blocks on plain signals have in common: one size and one unit."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from rtsim.params import ANY_UNIT, Param, same_quantity, unit_of
+from rtsim.params.errors import Problems
+from rtsim.params.units import si_unit
+from rtsim.systems import System
+
+MAX_SIZE = 1000
+
+
+def numbers(description: str, **options: Any) -> Param:
+    """A field that takes one number for all the elements, or one for each."""
+    return Param.vector(ANY_UNIT, None, scalar=True, description=description, **options)
+
+
+def update_rate(otherwise: str = "every tick") -> Param:
+    return Param("Hz", positive=True, default=None, description=f"Updates a second; by default, {otherwise}.")
+
+
+class Block(System):
+    """The output's size and unit come from the fields, unless they are given."""
+
+    size = Param.integer(
+        positive=True,
+        maximum=MAX_SIZE,
+        default=None,
+        description="How many elements; by default, as many as the lists.",
+    )
+    unit = Param.string(default=None, description="The output's SI unit; by default, that of the values given.")
+
+    in_output_unit: ClassVar[tuple[str, ...]] = ()
+    """The fields that are in the output's unit."""
+    _width = 0
+    _unit = ""
+
+    def __init__(self, /, **values: Any) -> None:
+        super().__init__(**values)
+        self._width, self._unit = self.width(), self.output_unit()
+
+    def width(self) -> int:
+        return self._width or self.size or max(self.lengths().values(), default=1)
+
+    def output_unit(self) -> str:
+        return self._unit or self.unit or next(filter(None, self._written_units().values()), "")
+
+    def lengths(self) -> dict[str, int]:
+        """Of each field that was given as a list with one number for each element."""
+        fields = (name for name, param in self.params().items() if getattr(param.kind, "scalar", False))
+        return {name: len(getattr(self, name)) for name in fields if np.ndim(getattr(self, name))}
+
+    def check(self) -> None:
+        problems, width, unit = Problems(), self.width(), self.output_unit()
+        for name, length in self.lengths().items():
+            if length != width:
+                problems.add(f"has {length} elements, but the model has {width}; give that many", self.place(name))
+        if self.unit:
+            with problems.gather(self.place("unit")):
+                if not same_quantity(self.unit, si := si_unit(self.unit)):
+                    problems.add(f'"{self.unit}" is not SI, as every signal is; write "{si}"', self.place("unit"))
+        for name, written in self._written_units().items():
+            with problems.gather(self.place("unit")):
+                if not same_quantity(written, unit):
+                    problems.add(f"is in {written}, but the output is in {unit}; use one unit", self.place(name))
+        problems.raise_if_any()
+
+    def _written_units(self) -> dict[str, str]:
+        return {name: unit_of(self.as_written(name)) for name in self.in_output_unit}

@@ -1,0 +1,92 @@
+"""How a model joins the plant, and what models on a joint have in common."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from rtsim.multibody.parts import Joint
+from rtsim.params import Param
+from rtsim.params.errors import ConfigError, Place, Problem, Problems
+from rtsim.systems import System
+
+if TYPE_CHECKING:
+    from rtsim.models.plant_system import PlantSystem
+
+# A field that means one thing on a turning joint and another on a sliding one lists its units in that order.
+POSITION, VELOCITY, EFFORT = "rad|m", "rad/s|m/s", "N*m|N"
+STIFFNESS, DAMPING = "N*m/rad|N/m", "N*m*s/rad|N*s/m"
+
+# RK4 follows a mode while its rate times the step is under 2.78. This leaves a margin.
+_STABLE_RATE_STEP = 2.5
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """The wires that a model's `attach` asks for, each keyed by the model's own port."""
+
+    inputs: dict[str, str] = field(default_factory=dict)
+    """From the plant's outputs."""
+    outputs: dict[str, str] = field(default_factory=dict)
+    """To the plant's inputs."""
+    signals: dict[str, str] = field(default_factory=dict)
+    """Inputs from other signals of the rig."""
+
+
+class OnJoint(System):
+    """A model on a joint with one axis. Its units are angular until it is attached to one that slides."""
+
+    joint = Param.reference("joint", description="The joint, which has one axis.")
+    _slides = False
+    _joint_inertia = 1.0
+
+    def joint_unit(self, units: str) -> str:
+        return units.split("|")[-1 if self._slides else 0]
+
+    def find_joint(self, plant: PlantSystem) -> Joint:
+        """Look the joint up, and refuse any value that was given in the other kind of joint's unit."""
+        joint = plant.scene.joint(self.joint, self.place("joint"))
+        if joint.nv != 1:
+            message = f'"{joint.name}" is a {joint.type} joint, with {joint.nv} axes; name a joint with one axis'
+            raise ConfigError(message, self.place("joint"))
+        self._slides = any(isinstance(step, Joint) and step.type == "prismatic" for step in joint.chain())
+        self._check_units()
+        return joint
+
+    def find_inertia(self, plant: PlantSystem) -> None:
+        """Note what the joint's effort has to move, which sizes the default gains."""
+        inertia = plant.joint_inertia(self.joint)
+        if inertia is not None and math.isfinite(inertia):
+            self._joint_inertia = inertia
+
+    def joint_state(self) -> dict[str, str]:
+        return {f"joint_{port}": f"joint.{self.joint}.{port}" for port in ("position", "velocity")}
+
+    def _check_units(self) -> None:
+        problems = Problems()
+        for name, param in self.params().items():
+            if "|" in param.unit and self.given(name):
+                with problems.gather():
+                    self.value_in(name, self.joint_unit(param.unit))
+        problems.raise_if_any()
+
+
+def frame_port(model: System, plant: PlantSystem, key: str = "frame") -> str:
+    """The prefix of the plant's ports for the frame that a model's field names."""
+    return f"frame.{plant.scene.frame(getattr(model, key), model.place(key)).name}"
+
+
+def mode_rate(inertia: float, stiffness: float, damping: float) -> float:
+    """The size, in 1/s, of the faster eigenvalue of a mass on a spring and a damper."""
+    decay, square = damping / (2 * inertia), stiffness / inertia
+    return decay + math.sqrt(decay**2 - square) if decay**2 > square else math.sqrt(square)
+
+
+def too_fast(rate: float, step_s: float, what: str, way_out: str, place: Place) -> list[Problem]:
+    """A warning if the integrator's step cannot follow a mode of this rate, in 1/s."""
+    if rate * step_s <= _STABLE_RATE_STEP:
+        return []
+    times = math.ceil(rate * step_s / _STABLE_RATE_STEP)
+    cause = f"{what} acts in {1e3 / rate:.3g} ms, too fast for a step of {1e3 * step_s:.3g} ms"
+    return [Problem(f"{cause}; {way_out}, or take {times} times as many substeps", place)]
