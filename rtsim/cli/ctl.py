@@ -1,0 +1,235 @@
+"""`rtsim ctl`: control a running rig. Exit status 1 means that the rig refused, or did not answer."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from rtsim.cli.common import Overrides, make_app
+from rtsim.params.errors import ConfigError
+from rtsim.service.client import Client, Refused
+from rtsim.service.summary import describe_status
+
+app = make_app()
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+At = Annotated[str | None, typer.Option(metavar="TIME", help='Schedule it for this simulated time, such as "2.5 s".')]
+
+
+@app.callback()
+def ctl(
+    context: typer.Context,
+    control: Annotated[
+        str | None, typer.Option(metavar="SOCKET_PATH", help="The rig's socket. Not needed while only one is running.")
+    ] = None,
+    key: Annotated[Path | None, typer.Option(help="Your .key_secret file, for --control tcp://HOST:PORT.")] = None,
+    server_key: Annotated[str | None, typer.Option(metavar="KEY", help="The rig's public key, or its file.")] = None,
+) -> None:
+    """Control a running rig. A command prints the tick at which it took effect."""
+    context.obj = {"address": control, "key": key, "server_key": server_key}
+
+
+@contextmanager
+def _rig(context: typer.Context) -> Iterator[Client]:
+    try:
+        with Client(**context.obj) as client:
+            yield client
+    except BrokenPipeError:
+        raise
+    except (Refused, ConnectionError, TimeoutError) as error:
+        print(error, file=sys.stderr)
+        raise typer.Exit(1) from None
+
+
+def _value(text: str) -> Any:
+    """A value as the rig file would have it; a string needs no quotes."""
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+        json.dumps(value)
+    except (ValueError, TypeError, RecursionError):
+        return text.strip()
+    return value
+
+
+def _pairs(items: list[str]) -> dict[str, Any]:
+    pairs = {}
+    for item in items:
+        name, equals, text = (part.strip() for part in item.partition("="))
+        if not (name and equals):
+            raise ConfigError(f'"{item}" is not NAME=VALUE; quote a value that has a space, as in angle="30 deg"')
+        if name in pairs:
+            raise ConfigError(f'"{name}" is given twice; keep one')
+        pairs[name] = _value(text)
+    return pairs
+
+
+def _time(at: str | None) -> Any:
+    return None if at is None else _value(at)
+
+
+def _done(what: str, tick: int, at: object = None) -> None:
+    print(f"{what} at tick {tick}" if at is None else f"scheduled for tick {tick}")
+
+
+def _finite(value: float | list[float]) -> Any:
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    return value if math.isfinite(value) else None
+
+
+@app.command()
+def status(context: typer.Context, as_json: Json = False) -> None:
+    """Show the state, timing and devices."""
+    with _rig(context) as rig:
+        found = rig.status()
+    print(json.dumps(found, indent=2) if as_json else describe_status(found))
+
+
+@app.command()
+def signals(context: typer.Context, as_json: Json = False) -> None:
+    """List the signals, and the parameters that can be set."""
+    with _rig(context) as rig:
+        catalogue = rig.signals()
+    if as_json:
+        print(json.dumps(catalogue, indent=2))
+        return
+    for group in ("signals", "parameters"):
+        print(group.capitalize())
+        for name, about in catalogue[group].items():
+            size = f"[{about['size']}]" if about["size"] > 1 else ""
+            print(f"  {name + size:48} {about['unit']}".rstrip())
+
+
+@app.command()
+def get(
+    context: typer.Context, names: Annotated[list[str], typer.Argument(metavar="NAME...")], as_json: Json = False
+) -> None:
+    """Print signals or parameters, in SI. A name may be a prefix, or hold *."""
+    with _rig(context) as rig:
+        values = rig.get(*names)
+    if as_json:
+        print(json.dumps({name: _finite(value) for name, value in values.items()}))
+    else:
+        print("\n".join(f"{name} = {value}" for name, value in values.items()))
+
+
+@app.command("set")
+def set_(
+    context: typer.Context, writes: Annotated[list[str], typer.Argument(metavar="NAME=VALUE...")], at: At = None
+) -> None:
+    """Change parameters, all on one tick. Values take units: model.target.value="30 deg"."""
+    values = _pairs(writes)
+    with _rig(context) as rig:
+        _done("set", rig.set(values, at=_time(at)), at)
+
+
+@app.command()
+def inject(
+    context: typer.Context,
+    target: str,
+    kind: str,
+    settings: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE...]")] = None,
+) -> None:
+    """Inject a fault into a signal, a motor or a link."""
+    keys = _pairs(settings or [])
+    with _rig(context) as rig:
+        _done("injected", rig.inject(target, kind, **keys), keys.get("at", keys.get("tick")))
+
+
+@app.command()
+def arm(
+    context: typer.Context,
+    at: At = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Give a reason to refuse some seconds to clear.")] = False,
+) -> None:
+    """Let commands through to the motors."""
+    with _rig(context) as rig:
+        _done("armed", rig.arm(at=_time(at), wait=wait), at)
+
+
+@app.command()
+def disarm(context: typer.Context, at: At = None) -> None:
+    """Put every motor in its safe state."""
+    with _rig(context) as rig:
+        _done("disarmed", rig.disarm(at=_time(at)), at)
+
+
+@app.command()
+def estop(context: typer.Context) -> None:
+    """Stop the motors and latch a fault."""
+    with _rig(context) as rig:
+        _done("emergency stop", rig.estop())
+
+
+@app.command()
+def reset(context: typer.Context) -> None:
+    """Clear a latched fault. The rig stays disarmed."""
+    with _rig(context) as rig:
+        _done("reset", rig.reset())
+
+
+@app.command()
+def start(context: typer.Context) -> None:
+    """Go on after a pause."""
+    with _rig(context) as rig:
+        _done("started", rig.start())
+
+
+@app.command()
+def pause(context: typer.Context, at: At = None) -> None:
+    """Hold simulated time. Real motors are disarmed."""
+    with _rig(context) as rig:
+        _done("paused", rig.pause(at=_time(at)), at)
+
+
+@app.command()
+def step(context: typer.Context, ticks: Annotated[int, typer.Argument()] = 1) -> None:
+    """Run one tick, or TICKS, and pause."""
+    with _rig(context) as rig:
+        _done("paused", rig.step(ticks))
+
+
+@app.command()
+def speed(context: typer.Context, factor: str) -> None:
+    """Set the simulated seconds in a real second; "fast" turns pacing off."""
+    with _rig(context) as rig:
+        _done("speed changed", rig.speed(_value(factor)))
+
+
+@app.command()
+def cancel(context: typer.Context) -> None:
+    """Drop the commands that are scheduled for later."""
+    with _rig(context) as rig:
+        _done("cancelled", rig.cancel())
+
+
+@app.command()
+def flush(context: typer.Context) -> None:
+    """Make the log readable up to now, and print its path."""
+    with _rig(context) as rig:
+        print(rig.flush())
+
+
+@app.command()
+def load(
+    context: typer.Context, rig_file: Annotated[Path, typer.Argument(metavar="RIG")], set_: Overrides = None
+) -> None:
+    """Replace the running rig with another. Real motors start disarmed."""
+    with _rig(context) as rig:
+        rig.load(rig_file, tuple(set_ or ()))
+    print(f"loaded {rig_file}")
+
+
+@app.command()
+def stop(context: typer.Context) -> None:
+    """End the run in good order."""
+    with _rig(context) as rig:
+        _done("stopped", rig.stop())

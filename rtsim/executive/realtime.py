@@ -1,0 +1,110 @@
+"""Asks the operating system for real-time treatment, and reports what it really granted.
+
+Nothing here fails: a rig must run well unprivileged. Every figure in a grant is read back from the kernel.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+_PR_SET_NAME, _PR_SET_TIMERSLACK = 15, 29
+_MCL_CURRENT, _MCL_FUTURE, _MCL_ONFAULT = 1, 2, 4
+_CAP_IPC_LOCK = 14
+
+
+@dataclass
+class Grant:
+    """What the tick got. Each note says what was refused."""
+
+    policy: str = "SCHED_OTHER"
+    priority: int = 0
+    cpus: list[int] = field(default_factory=list)
+    memory_locked: str = "none"
+    """"all", "buffers" (the tick's own arrays) or "none"."""
+    notes: list[str] = field(default_factory=list)
+
+
+def isolated_cpus() -> list[int]:
+    """The cores that `isolcpus=` keeps free of other work."""
+    try:
+        spans = Path("/sys/devices/system/cpu/isolated").read_text().strip().split(",")
+    except OSError:
+        return []
+    bounds = [span.split("-") for span in spans if span]
+    return [cpu for bound in bounds for cpu in range(int(bound[0]), int(bound[-1]) + 1)]
+
+
+def set_priority(thread: int, priority: int) -> None:
+    """Put a thread (0: the caller) under SCHED_FIFO, as near to `priority` as its limit allows. 0 takes it out."""
+    import resource
+
+    policy = (os.SCHED_FIFO if priority else os.SCHED_OTHER) | os.SCHED_RESET_ON_FORK
+    for wanted in (priority, min(priority, resource.getrlimit(resource.RLIMIT_RTPRIO)[0])):
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(thread, policy, os.sched_param(wanted))
+            return
+
+
+def claim_thread(grant: Grant, priority: int, cpu: int | None) -> None:
+    """Make the calling thread the real-time one."""
+    libc = ctypes.CDLL(None)
+    libc.prctl(_PR_SET_NAME, b"rtsim-tick", 0, 0, 0)
+    libc.prctl(_PR_SET_TIMERSLACK, 1, 0, 0, 0)  # or an ordinary thread's sleep is 50 us too long
+    free = isolated_cpus()
+    if cpu is None and free:
+        cpu = free[os.getpid() % len(free)]  # two rigs then tend to get two cores
+    if cpu is not None:
+        try:
+            os.sched_setaffinity(0, {cpu})
+        except OSError:
+            grant.notes.append(f"core {cpu} is not available, so the tick runs on any core")
+    grant.cpus = sorted(os.sched_getaffinity(0))
+    set_priority(0, priority)
+    grant.priority = os.sched_getparam(0).sched_priority
+    policies = {os.SCHED_FIFO: "SCHED_FIFO", os.SCHED_RR: "SCHED_RR"}
+    grant.policy = policies.get(os.sched_getscheduler(0) & ~os.SCHED_RESET_ON_FORK, "SCHED_OTHER")
+    if priority and not grant.priority:
+        grant.notes.append("real-time priority was not granted, so other programs can delay the tick")
+
+
+def may_lock_everything() -> bool:
+    """Under a limit, MCL_FUTURE succeeds and later breaks allocation and new threads."""
+    import resource
+
+    if resource.getrlimit(resource.RLIMIT_MEMLOCK)[0] == resource.RLIM_INFINITY:
+        return True
+    try:
+        status = Path("/proc/self/status").read_text()
+    except OSError:
+        return False
+    return bool(int(status.partition("CapEff:")[2].split()[0], 16) >> _CAP_IPC_LOCK & 1)
+
+
+def lock_memory(grant: Grant, buffers: Iterable[NDArray[Any]]) -> None:
+    """Lock the tick's `buffers`, and all other pages as they are used where the limit allows."""
+    libc = ctypes.CDLL(None)
+    everything = may_lock_everything() and libc.mlockall(_MCL_CURRENT | _MCL_FUTURE | _MCL_ONFAULT) == 0
+    by_size = sorted(buffers, key=lambda array: array.nbytes)
+    failures = [libc.mlock(ctypes.c_void_p(a.ctypes.data), ctypes.c_size_t(a.nbytes)) for a in by_size]
+    grant.memory_locked = "all" if everything else "none" if any(failures) else "buffers"
+    if grant.memory_locked == "none":
+        grant.notes.append("memory could not be locked, so paging can delay the tick")
+
+
+def touch(buffers: Iterable[NDArray[Any]], *, write: bool) -> None:
+    """Take each page's first fault now: after a fork, private pages are copied and shared ones mapped on first use."""
+    for array in buffers:
+        if array.flags.c_contiguous and array.flags.writeable and not array.dtype.hasobject:
+            pages = array.reshape(-1).view("u1")[::4096]
+            if write:
+                pages[:] = pages.copy()
+            else:
+                pages.sum()

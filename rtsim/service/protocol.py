@@ -1,0 +1,56 @@
+"""The control protocol: one JSON object a line, each way.
+
+A request is `{"verb": ..., "id": ..., ARGUMENT: ...}`. Its reply repeats the `id`, and has `"ok": true` with the
+result, or `"ok": false` with an `error` and its `kind`. Nothing received is ever unpickled or evaluated.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+from typing import Any
+
+VERSION = 1
+MAX_REQUEST_BYTES = 256 * 1024
+MAX_NESTING = 16
+INVALID, REFUSED = "invalid", "refused"
+
+Message = dict[str, Any]
+
+
+class Refused(RuntimeError):
+    """A well-formed request that the rig will not carry out in its present state."""
+
+
+def encode(message: Message) -> bytes:
+    return json.dumps(plain(message), separators=(",", ":")).encode() + b"\n"
+
+
+def plain(value: Any) -> Any:
+    """`value` as strict JSON holds it: arrays become lists, and non-finite numbers the strings "nan" and "inf"."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if hasattr(value, "tolist"):
+        return plain(value.tolist())
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def decode_request(line: bytes) -> Message:
+    """Raises ValueError, with the reason for the sender."""
+    if len(line) > MAX_REQUEST_BYTES:
+        raise ValueError(f"a request may have at most {MAX_REQUEST_BYTES} bytes")
+    try:
+        message = json.loads(line)
+    except (ValueError, RecursionError):
+        raise ValueError('a request is one line of JSON, such as {"verb": "status"}') from None
+    if not isinstance(message, dict) or not isinstance(message.get("verb"), str):
+        raise ValueError('a request is an object with a verb, such as {"verb": "status"}')
+    level: list[Any] = [message]
+    for _ in range(MAX_NESTING):
+        groups = [item.values() if isinstance(item, dict) else item for item in level]
+        level = [item for group in groups for item in group if isinstance(item, dict | list)]
+    if level:
+        raise ValueError(f"a request may be nested at most {MAX_NESTING} deep")
+    return message

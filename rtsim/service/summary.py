@@ -1,0 +1,45 @@
+"""A rig's status and report, as text for a person."""
+
+from __future__ import annotations
+
+from rtsim.service.protocol import Message
+
+
+def describe_status(status: Message) -> str:
+    head = f"{status['rig']}: {status['state']}, {'armed' if status['armed'] else 'disarmed'}"
+    speed = "unpaced" if status["speed"] is None else f"speed {status['speed']:g}"
+    return "\n".join([f"{head}, tick {status['tick']} ({status['time']:.3f} s), {speed}", *_details(status)])
+
+
+def describe_report(report: Message) -> str:
+    head = f"{report['rig']}: {report['ticks']} ticks, {report['time']:.3f} s simulated in {report['wall_s']:.3f} s"
+    return "\n".join([head, *_details(report)])
+
+
+def _details(status: Message) -> list[str]:
+    rows = [("fault", status["fault"]), ("ended", status.get("reason"))]
+    if status["tick"]:
+        if status["speed"] is not None:
+            skipped = f", {status['skipped']} time slots skipped" if status["skipped"] else ""
+            rows += [("overruns", f"{status['overruns']}{skipped}"), ("lateness", _spread(status["lateness_us"]))]
+        rows.append(("work", _spread(status["work_us"])))
+    for stage, spent in status.get("profile_us", {}).items():
+        rows.append((f"  {stage}", f"mean {spent['mean']:.2f} us, max {spent['max']:.1f} us"))
+    if granted := status["realtime"]:
+        policy = f"{granted['policy']} {granted['priority']}" if granted["priority"] else "ordinary scheduling"
+        rows.append(("real time", f"{policy}, memory locked: {granted['memory_locked']}"))
+    for name, device in status["devices"].items():
+        counts = ", ".join(f"{device[key]} {label}" for key, label in _COUNTERS.items())
+        rows.append((f"device {name}", counts))
+    dropped = f" ({status['dropped']} ticks missing)" if status["dropped"] else ""
+    rows.append(("log", status["log"] and status["log"] + dropped))
+    width = max(len(label) for label, text in [*rows, ("", "-")] if text)
+    return [f"  {label:{width}}  {text}" for label, text in rows if text]
+
+
+_COUNTERS = {"frames_in": "frames in", "frames_out": "out", "bad_frames": "bad", "reconnects": "reconnects"}
+
+
+def _spread(microseconds: dict[str, float]) -> str:
+    names = {"p50": "median", "p99": "99%", "p999": "99.9%", "max": "max"}
+    return ", ".join(f"{label} {microseconds[key]:.1f} us" for key, label in names.items())
