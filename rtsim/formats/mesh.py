@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import logging
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,9 +17,11 @@ from numpy.typing import NDArray
 
 from rtsim.multibody.rotations import axes_around
 from rtsim.params.errors import ConfigError, Place, require
+from rtsim.params.text import read_bytes
 
 MAX_BYTES = 256 << 20
 _MAX_NORMALS = 200
+_COLLADA_MATERIAL = re.compile(rb"<instance_material\s[^>]*?(/>|>.*?</instance_material>)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -91,22 +94,20 @@ def _colors(part: Any) -> NDArray[np.float64] | None:
     return np.broadcast_to(np.asarray(colors, dtype=np.float64) / 255, (len(part.vertices), 4))
 
 
-@lru_cache(maxsize=256)
-def _read(path: Path, _stamp: tuple[int, int]) -> Mesh:
+@lru_cache(maxsize=64)
+def _read(path: Path, content: bytes) -> Mesh:
     logging.getLogger("trimesh").setLevel(logging.ERROR)
     trimesh = require("trimesh", "mesh", "reading a mesh")
-    collada = path.suffix.lower() == ".dae"
+    kind = path.suffix[1:].lower()
     try:
-        scene = trimesh.load_scene(str(path), process=False)
-        if collada and not scene.geometry:  # a broken material takes its shapes with it
-            bare = re.sub(
-                rb"<instance_material\s[^>]*?(/>|>.*?</instance_material>)", b"", path.read_bytes(), flags=re.S
-            )
-            scene = trimesh.load_scene(io.BytesIO(bare), "dae", process=False)
+        beside = trimesh.resolvers.FilePathResolver(path) if path.is_file() else None  # for materials and textures
+        scene = trimesh.load_scene(io.BytesIO(content), kind, resolver=beside, process=False)
+        if kind == "dae" and not scene.geometry:  # a broken material takes its shapes with it
+            scene = trimesh.load_scene(io.BytesIO(_COLLADA_MATERIAL.sub(b"", content)), kind, process=False)
         parts = [part for part in scene.dump() if isinstance(part, trimesh.Trimesh) and len(part.faces)]
         colors = [_colors(part) for part in parts]
         # COLLADA alone states a unit. As in ROS, its up axis is not applied.
-        unit = trimesh.units.unit_conversion(scene.units, "m") if collada and scene.units else 1.0
+        unit = trimesh.units.unit_conversion(scene.units, "m") if kind == "dae" and scene.units else 1.0
     except Exception as error:  # each of trimesh's loaders has exceptions of its own
         raise ConfigError(
             f"cannot read this mesh ({error}); save it as STL, OBJ, DAE or GLB", Place(str(path))
@@ -123,16 +124,10 @@ def _read(path: Path, _stamp: tuple[int, int]) -> Mesh:
     )
 
 
-def load_mesh(path: str | Path, scale: Sequence[float] = (1.0, 1.0, 1.0)) -> Mesh:
-    file = Path(path)
-    try:
-        status = file.stat() if file.is_file() else None
-    except OSError:
-        status = None
-    if status is None:
+def load_mesh(path: str | Path, scale: Sequence[float] = (1.0, 1.0, 1.0), content: bytes | None = None) -> Mesh:
+    """`content` stands in for the file, where a log or another PC has sent it."""
+    if content is None and not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
         raise ConfigError(f'the mesh "{path}" was not found; name its folder in search or mesh_root')
-    if status.st_size > MAX_BYTES:
-        raise ConfigError(f"this mesh is over the limit of {MAX_BYTES >> 20} MB; simplify it", Place(str(path)))
-    mesh = _read(file, (status.st_mtime_ns, status.st_size))
+    mesh = _read(Path(path), read_bytes(path, MAX_BYTES, "mesh") if content is None else content)
     mirrored = np.prod(scale) < 0
     return Mesh(mesh.vertices * np.asarray(scale), mesh.faces[:, ::-1] if mirrored else mesh.faces, mesh.colors)

@@ -1,0 +1,105 @@
+"""A running rig in the browser. It listens to telemetry; the one command that it can send is the emergency stop."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rtsim.params.errors import ConfigError
+from rtsim.service.client import Client, Refused
+from rtsim.systems.signal import Signal
+from rtsim.telemetry.info import RunInfo
+from rtsim.telemetry.meshes import mesh_paths
+from rtsim.telemetry.rows import Floats
+from rtsim.telemetry.subscriber import Subscriber
+from rtsim.view.charts import WINDOW_S
+from rtsim.view.health_panel import live_health, notice
+from rtsim.view.page import HOST, PORT
+from rtsim.view.run_page import RunPage
+
+_PANEL_S = 0.1
+_STOP_TIMEOUT_S = 3.0
+_MAX_SAMPLES = 20_000
+
+
+class LivePage(RunPage):
+    """`connect` opens a Client, given the address that the rig announces and a timeout."""
+
+    def __init__(
+        self,
+        subscriber: Subscriber,
+        plots: Sequence[str] = (),
+        host: str = HOST,
+        port: int = PORT,
+        connect: Callable[..., Client] = Client,
+    ) -> None:
+        super().__init__(plots, host, port)
+        self._subscriber, self._connect = subscriber, connect
+        self._info: RunInfo | None = None
+        self._history: dict[str, deque[tuple[float, Any, Any]]] = {}
+        self._awaited: set[str] = set()
+        self._panel_at = 0.0
+        self._rig: dict[str, Any] = {}
+        self.server.gui.add_button("Emergency stop", color="red", order=1).on_click(lambda _: self.stop_rig())
+        self._notice = self.server.gui.add_html("", order=1.5)
+
+    def stop_rig(self) -> None:
+        """Runs on one of the server's threads, so a slow redraw never delays it."""
+        rig = self._rig
+        try:
+            if not rig.get("control"):
+                raise ConfigError("no rig with a control socket has been heard")
+            with self._connect(rig["control"], timeout=_STOP_TIMEOUT_S) as client:
+                if client.status().get("pids") != rig.get("pids"):  # the same path, but on another PC
+                    raise ConfigError("the control socket belongs to another rig; give --control")
+                client.estop()
+        except (ConfigError, Refused, OSError) as error:
+            self._notice.content = notice(f"The rig was NOT stopped: {error}")
+        else:
+            self._notice.content = ""
+
+    def refresh(self, elapsed_s: float) -> None:
+        subscriber = self._subscriber
+        messages = subscriber.drain()
+        self._rig = subscriber.status
+        if subscriber.info is not self._info:
+            self._adopt(subscriber.info)
+        for message in messages:
+            for name in self._history.keys() & message.values.keys() if message.has_signals else ():
+                value = message.values[name]
+                self._history[name].append((message.time, message.min.get(name, value), message.max.get(name, value)))
+        if self._awaited and self._awaited <= subscriber.meshes.keys():
+            self._awaited = set()
+            self.redraw()
+        if messages and self._info:
+            self.pose(subscriber.values)
+        if time.monotonic() - self._panel_at >= _PANEL_S:
+            self._panel_at = time.monotonic()
+            self.charts.take_choice()
+            self._history = {s.name: self._history.get(s.name, deque(maxlen=_MAX_SAMPLES)) for s in self.charts.chosen}
+            self.charts.draw(self._recent)
+            silent_s = subscriber.age if subscriber.stale else None
+            self.health.content = live_health(subscriber.status, list(subscriber.events), silent_s, subscriber.lost)
+
+    def _adopt(self, info: RunInfo | None) -> None:
+        self._info, self._history = info, {}
+        if info:
+            published = {signal.name: signal for signal in info.signals}
+            self.describe(info, published, self._subscriber.meshes)
+            self._awaited = {
+                path for path in mesh_paths(info.scene) if path.startswith("/") and not Path(path).exists()
+            }
+            if self._awaited:
+                self._subscriber.request_meshes()
+
+    def _recent(self, signal: Signal) -> tuple[Floats, Floats]:
+        samples = self._history[signal.name]
+        while samples and not 0 <= samples[-1][0] - samples[0][0] <= WINDOW_S:
+            samples.popleft()
+        extremes = np.array([sample[1:] for sample in samples], dtype=np.float64)
+        return np.array([sample[0] for sample in samples]), extremes.reshape(-1, 2, signal.size)

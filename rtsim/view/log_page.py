@@ -1,0 +1,77 @@
+"""A log in the browser, with a scrubber. A long one is thinned as it is read, so memory stays bounded."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rtsim.params.errors import ConfigError, Place
+from rtsim.systems.signal import Signal
+from rtsim.telemetry.reader import Log
+from rtsim.telemetry.rows import Floats
+from rtsim.view.charts import WINDOW_S, envelope
+from rtsim.view.health_panel import log_health
+from rtsim.view.page import HOST, PORT
+from rtsim.view.run_page import RunPage
+
+MAX_ROWS = 100_000
+_SPEEDS = {"0.1x": 0.1, "0.25x": 0.25, "1x": 1.0, "4x": 4.0, "20x": 20.0}
+
+
+class LogPage(RunPage):
+    def __init__(self, log: Log, plots: Sequence[str] = (), host: str = HOST, port: int = PORT) -> None:
+        if not len(log):
+            raise ConfigError("this log has no rows to play", Place(str(log.path)))
+        super().__init__(plots, host, port)
+        self._log, self._stride = log, -(-len(log) // MAX_ROWS)
+        self._report = log.closing.get("report") or {}
+        self._envelopes: dict[str, tuple[Floats, Floats]] = {}
+        needed = self.describe(log.info, log.signals, log.meshes)
+        times, columns = [], {name: list[Floats]() for name in needed}
+        for block in log.blocks(needed):
+            times.append(block.time[:: self._stride].copy())
+            for name, pieces in columns.items():
+                pieces.append(block.values[name][:: self._stride].copy())
+        self._times = np.concatenate(times)
+        self._values = {name: np.concatenate(pieces) for name, pieces in columns.items()}
+        start, end = float(self._times[0]), float(self._times[-1])
+        gui, step = self.server.gui, 1 / log.rate()
+        self._scrubber = gui.add_slider("Time (s)", start, end, step, start, order=1)
+        self._playing = gui.add_checkbox("Play", True, order=1.1)
+        self._speed = gui.add_dropdown("Speed", list(_SPEEDS), initial_value="1x", order=1.2)
+        self._seconds, self._shown = start, -1
+        self._scrubber.on_update(lambda event: self._scrub() if event.client else None)
+        self.refresh(0.0)
+
+    def _scrub(self) -> None:
+        self._playing.value = False
+        self._seconds = self._scrubber.value
+
+    def refresh(self, elapsed_s: float) -> None:
+        if self._playing.value and self.server.get_clients():
+            self._seconds += elapsed_s * _SPEEDS[self._speed.value]
+            if self._seconds > self._times[-1]:
+                self._seconds = float(self._times[0])
+            self._scrubber.value = round(self._seconds, 3)
+        row = max(int(self._times.searchsorted(self._seconds + 1e-9)) - 1, 0)
+        if self.charts.take_choice() or row != self._shown:
+            self._shown = row
+            self.pose({name: values[row] for name, values in self._values.items()})
+            self.charts.draw(self._around)
+            self.health.content = log_health(self._log.info.name, self._times[row], self._report, self._log.events)
+
+    def _around(self, signal: Signal) -> tuple[Floats, Floats]:
+        if signal.name not in self._envelopes:
+            pieces = []
+            for block in self._log.blocks([signal.name]):
+                both = np.repeat(block.values[signal.name].reshape(-1, 1, signal.size), 2, axis=1)
+                pieces.append(envelope(block.time, both, -(-len(both) // self._stride)))
+            self._envelopes[signal.name] = (
+                np.concatenate([t for t, _ in pieces]),
+                np.concatenate([x for _, x in pieces]),
+            )
+        times, samples = self._envelopes[signal.name]
+        now = self._times[self._shown]
+        window = slice(times.searchsorted(now - WINDOW_S), times.searchsorted(now, side="right"))
+        return times[window], samples[window]

@@ -1,0 +1,67 @@
+"""What the pages of a live rig and of a log share: a run's signals, turned into poses, forces and plots."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rtsim.multibody.scene import Scene
+from rtsim.systems.signal import Signal
+from rtsim.telemetry.info import RunInfo
+from rtsim.telemetry.names import matches
+from rtsim.view.charts import Charts
+from rtsim.view.page import Page
+from rtsim.view.stage import Stage
+
+
+class RunPage(Page):
+    def __init__(self, plots: Sequence[str], host: str, port: int) -> None:
+        super().__init__(host, port)
+        self._plots = plots
+        self.health = self.server.gui.add_html("", order=0)
+        self.charts = Charts(self.server, order=2)
+        self.stage = Stage(self.server, order=3)
+        self._joints: dict[str, str] = {}
+        self._encoders: dict[str, Any] = {}
+        self._contacts: dict[str, Any] = {}
+        self._drawn = False
+
+    def describe(self, info: RunInfo, signals: Mapping[str, Signal], meshes: Mapping[str, bytes]) -> list[str]:
+        """Prepares for a run, and returns the signals that the picture needs."""
+        self._scene, self._meshes = Scene.from_dict(info.scene) if info.scene else Scene(), meshes
+        self._ground, self._drawn = info.extra.get("ground"), False
+        joints = {f"joint.{name}.position": name for name, joint in self._scene.joints.items() if not joint.mimic}
+        self._joints, self._encoders, self._contacts = (
+            {name: item for name, item in table.items() if name in signals}
+            for table in (joints, info.extra.get("encoders", {}), info.extra.get("contacts", {}))
+        )
+        wanted = [name for pattern in self._plots for name in signals if matches(name, pattern)]
+        scalars = [name for name in self._joints if signals[name].size == 1]
+        self.charts.offer(signals, list(dict.fromkeys(wanted)) or scalars[:1])
+        return [*self._joints, *self._encoders, *self._contacts]
+
+    def redraw(self) -> None:
+        """Have the next `pose` build the shapes again."""
+        self._drawn = False
+
+    def pose(self, values: Mapping[str, Any]) -> None:
+        """A run that has diverged stays as it was last seen."""
+        positions = {joint: values[name] for name, joint in self._joints.items() if name in values}
+        if not all(np.abs(position).max() < 1e30 for position in positions.values()):
+            return
+        if not self._drawn and len(positions) == len(self._joints):
+            self._drawn = True
+            shown = {"ghost": bool(self._encoders), "forces": bool(self._contacts)}
+            if missing := self.stage.load(self._scene, positions, meshes=self._meshes, ground=self._ground, **shown):
+                logging.getLogger("rtsim").warning("%d shapes are not shown; the first: %s", len(missing), missing[0])
+        measured = {
+            encoder["joint"]: values[name] / encoder["reduction"]
+            for name, encoder in self._encoders.items()
+            if encoder["joint"] in self._scene.joints and np.isfinite(values.get(name, np.nan))
+        }
+        forces = [(at["frame"], at["point"], values[name]) for name, at in self._contacts.items() if name in values]
+        if self._drawn:
+            self.stage.show(positions, measured, forces)

@@ -1,0 +1,222 @@
+"""Draws a scene on a page, with its ghost, frames and contact forces, and the switches for them.
+
+Nodes are numbered, never named after frames. Positions are sent relative to `_origin`, since a browser's floats are
+single and an orbit is large.
+"""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import threading
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rtsim.multibody.scene import WORLD, Geometry, Pose, Scene
+from rtsim.params.errors import Problems
+from rtsim.view.shapes import Patch, patches
+
+if TYPE_CHECKING:
+    import viser
+
+Force = tuple[str, Sequence[float], Sequence[float]]
+"""A frame, a point in it, and the force there in the world's axes."""
+
+_GHOST, _COLLISION, _FORCE = (0.0, 0.75, 0.65, 0.4), (0.9, 0.2, 0.6, 0.45), (225, 40, 50)
+_GHOST_GAP = 2e-3  # m or rad; a ghost that is closer would only flicker on the model
+_WEIGHTLESS_N = 10.0
+
+
+def _wxyz(pose: Pose) -> Any:
+    return np.roll(pose.quaternion, 1)
+
+
+class Stage:
+    def __init__(self, server: viser.ViserServer, order: float) -> None:
+        self._server, self._lock = server, threading.RLock()
+        self.scene = Scene()
+        self._nodes: dict[str, dict[str, viser.FrameHandle]] = {}
+        self._shown: tuple[Mapping[str, Any], Mapping[str, Any], Sequence[Force]] = {}, {}, ()
+        self._numbers = itertools.count()
+        with server.gui.add_folder("Show", order=order):
+            defaults = {"Frames": False, "Collision shapes": False, "Measured pose": True, "Contact forces": True}
+            self._switches = {
+                label: server.gui.add_checkbox(label, on)
+                for label, on in (defaults | {"Follow the base": True}).items()
+            }
+        for switch in self._switches.values():
+            switch.on_update(lambda _: self.show(*self._shown))
+
+    def load(
+        self,
+        scene: Scene,
+        positions: Mapping[str, Any],
+        *,
+        meshes: Mapping[str, bytes] | None = None,
+        ground: float | None = None,
+        ghost: bool = False,
+        forces: bool = False,
+    ) -> list[str]:
+        """Replace what is drawn. Returns why any shapes are missing."""
+        with self._lock:
+            api, problems = self._server.scene, Problems()
+            self.scene, self._meshes = scene, meshes
+            self._root = f"/stage{next(self._numbers)}"
+            if self._nodes:
+                self._root_node.remove()
+            self._root_node: viser.FrameHandle = api.add_frame(self._root, show_axes=False)
+            self._nodes = {"model": {}, "ghost": {}, "collision": {}}
+            poses, points = scene.poses(positions), []
+            for frame in scene.frames.values():
+                shapes = [shape for shape in frame.geometries if shape.visual] or frame.geometries
+                drawn = self._patches(shapes, problems)
+                self._draw("model", frame.name, drawn)
+                self._draw("ghost", frame.name, [patch._replace(color=_GHOST) for patch in drawn if ghost])
+                pose = poses[frame.name]
+                points += [patch.vertices @ pose.rotation.T + pose.translation for patch in drawn]
+            self._base = next((scene.child(name).name for name, j in scene.joints.items() if j.type == "free"), WORLD)
+            self._start = poses[self._base].translation
+            self._frame_view(np.concatenate(points or [[pose.translation for pose in poses.values()]]), ground)
+            self._weight = 9.81 * sum(f.inertia.mass for f in scene.frames.values() if f.inertia) or _WEIGHTLESS_N
+            self._add_markers()
+            self._switches["Frames"].value |= not points
+            for label, useful in (("Measured pose", ghost), ("Contact forces", forces)):
+                self._switches[label].visible = useful
+            self._switches["Follow the base"].visible = self._base != WORLD
+            self._collisions_drawn = False
+            self.show(positions)
+            return [str(problem) for problem in problems.found]
+
+    def show(
+        self, positions: Mapping[str, Any], measured: Mapping[str, Any] | None = None, forces: Sequence[Force] = ()
+    ) -> None:
+        """`measured` has the joints whose position in the ghost differs."""
+        with self._lock, self._server.atomic():
+            if not self._nodes:
+                return
+            poses = self.scene.poses(positions)
+            self._shown = positions, measured or {}, forces
+            on = {label: switch.value for label, switch in self._switches.items()}
+            if on["Follow the base"]:
+                self._origin = self._centre + poses[self._base].translation - self._start
+            if on["Collision shapes"] and not self._collisions_drawn:
+                self._draw_collisions()
+            ghost = self.scene.poses({**positions, **measured}) if measured and on["Measured pose"] else poses
+            apart = {n: pose for n, pose in ghost.items() if np.abs(pose.matrix - poses[n].matrix).max() > _GHOST_GAP}
+            for layer, where in (
+                ("model", poses),
+                ("ghost", apart),
+                ("collision", poses if on["Collision shapes"] else {}),
+            ):
+                for name, node in self._nodes[layer].items():
+                    node.visible = name in where
+                    if name in where:
+                        node.position, node.wxyz = where[name].translation - self._origin, _wxyz(where[name])
+            # The grid repeats, so it can stay near the camera.
+            self._grid.position = (*(-self._origin[:2] % self._tile), self._floor - self._origin[2])
+            self._show_frames(poses if on["Frames"] else {})
+            self._show_forces(poses, forces if on["Contact forces"] else ())
+
+    def _patches(self, shapes: Sequence[Geometry], problems: Problems) -> list[Patch]:
+        found = []
+        for shape in shapes:
+            with problems.gather():
+                found += patches(shape, self._meshes)
+        return found
+
+    def _draw(self, layer: str, frame: str, drawn: Sequence[Patch]) -> None:
+        if not drawn:
+            return
+        name = f"{self._root}/{next(self._numbers)}"
+        self._nodes[layer][frame] = self._server.scene.add_frame(name, show_axes=False, visible=False)
+        for number, (vertices, faces, color) in enumerate(drawn):
+            red, green, blue, alpha = np.clip(color, 0, 1)
+            self._server.scene.add_mesh_simple(
+                f"{name}/{number}",
+                vertices,
+                faces,
+                color=(int(255 * red), int(255 * green), int(255 * blue)),
+                opacity=float(alpha) if alpha < 1 else None,
+                cast_shadow=bool(alpha == 1),
+                receive_shadow=False,
+            )
+
+    def _draw_collisions(self) -> None:
+        """Only on demand: collision meshes can take as long to read as the visual ones."""
+        self._collisions_drawn, problems = True, Problems()
+        for frame in self.scene.frames.values():
+            drawn = self._patches([shape for shape in frame.geometries if shape.collision], problems)
+            self._draw("collision", frame.name, [patch._replace(color=_COLLISION) for patch in drawn])
+        for problem in problems.found[:1]:
+            logging.getLogger("rtsim").warning("%s", problem)
+
+    def _frame_view(self, points: Any, ground: float | None) -> None:
+        """Aims the camera at the scene. With no ground, the grid lies under everything."""
+        low, high = points.min(axis=0), points.max(axis=0)
+        self._size = size = float(np.linalg.norm(high - low)) or 1.0
+        self._origin = self._centre = (low + high) / 2
+        self._floor = ground if ground is not None else min(0.0, float(low[2]))
+        cell = 10.0 ** round(np.log10(size / 10))
+        self._tile = 5 * cell
+        camera = self._server.initial_camera
+        camera.position, camera.look_at = size * np.array([1.0, -1.45, 0.7]), np.zeros(3)
+        camera.fov, camera.near, camera.far = np.radians(36), size / 100, size * 1000
+        self._grid = self._server.scene.add_grid(
+            f"{self._root}/grid",
+            100 * size,
+            100 * size,
+            cell_size=cell,
+            section_size=self._tile,
+            cell_color=(205, 210, 218),
+            section_color=(165, 172, 185),
+            fade_distance=8 * size,
+            shadow_opacity=0.18,
+        )
+
+    def _add_markers(self) -> None:
+        api, size, count = self._server.scene, self._size, len(self.scene.frames)
+        self._axes = api.add_batched_axes(
+            f"{self._root}/axes",
+            np.tile([1.0, 0, 0, 0], (count, 1)),
+            np.zeros((count, 3)),
+            axes_length=size / 9,
+            axes_radius=size / 300,
+            visible=False,
+        )
+        self._labels: dict[str, viser.LabelHandle] = {}
+        self._arrows = api.add_arrows(
+            f"{self._root}/forces",
+            np.array([[(0, 0, 0), (0, 0, 1)]]),
+            _FORCE,
+            shaft_radius=size / 160,
+            head_radius=size / 60,
+            head_length=size / 25,
+            visible=False,
+        )
+
+    def _show_frames(self, poses: Mapping[str, Pose]) -> None:
+        self._axes.visible = bool(poses)
+        if poses:
+            self._axes.batched_positions = np.array([pose.translation for pose in poses.values()]) - self._origin
+            self._axes.batched_wxyzs = np.array([_wxyz(pose) for pose in poses.values()])
+        for name, pose in poses.items():
+            if name not in self._labels:
+                node = f"{self._root}/{next(self._numbers)}"
+                self._labels[name] = self._server.scene.add_label(node, name, font_screen_scale=0.8)
+            self._labels[name].position = pose.translation - self._origin
+        for label in self._labels.values():
+            label.visible = bool(poses)
+
+    def _show_forces(self, poses: Mapping[str, Pose], forces: Sequence[Force]) -> None:
+        """The scene's whole weight is an arrow as long as the scene is large; none is longer than twice that."""
+        arrows = []
+        for frame, point, force in forces:
+            newtons = float(np.linalg.norm(force))
+            if frame in poses and 1e-3 * self._weight < newtons < np.inf:
+                start = poses[frame].apply(point) - self._origin
+                arrows.append((start, start + np.multiply(force, self._size / max(self._weight, newtons / 2))))
+        self._arrows.visible = bool(arrows)
+        if arrows:
+            self._arrows.points = np.array(arrows)
