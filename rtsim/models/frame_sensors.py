@@ -76,7 +76,7 @@ class Force(FrameSensor):
         "joint",
         "contact",
         default="joint",
-        description="The reaction at the joint that carries the frame, or the contact forces on the frame's rigid body.",
+        description="The reaction at the joint that carries the frame, or the contact forces on its rigid body.",
     )
 
     channels = (Channel("force", 3, "N"), Channel("torque", 3, "N*m"))
@@ -102,7 +102,7 @@ class Touch(FrameSensor):
 
     def attach(self, plant: PlantSystem) -> Wiring:
         frame, force = frame_port(self, plant), f"contact.{self.frame}.force"
-        contacts = [port[len("contact.") : -len(".force")] for port in plant.offered_ports() if port[:8] == "contact."]
+        contacts = plant.contact_names
         if self.frame not in contacts:
             way_out = suggest(self.frame, contacts) if contacts else "list it in the [contact] table"
             raise ConfigError(f'"{self.frame}" is not a contact; {way_out}', self.place("frame"))

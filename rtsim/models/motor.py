@@ -216,23 +216,19 @@ class Motor(OnJoint):
     def _integrates(self) -> bool:
         return self.mode == "velocity" or (self.mode == "position" and self.given("integral_gain"))
 
-    def _given_or(self, values: Any, name: str, otherwise: Any) -> Any:
-        """`values` is `c` in a run and the motor itself before one."""
-        return getattr(values, name) if self.given(name) else otherwise
-
     def _gains(self, values: Any) -> tuple[Any, Any, Any]:
         """Position, velocity and integral. The defaults damp the joint's own inertia critically."""
         speed, inertia = math.tau * self.bandwidth, self._moved_inertia
         return (
-            self._given_or(values, "position_gain", inertia * speed**2),
-            self._given_or(values, "velocity_gain", 2 * inertia * speed),
-            self._given_or(values, "integral_gain", 0.0 if self.given("velocity_gain") else inertia * speed**2),
+            self.given_or(values, "position_gain", inertia * speed**2),
+            self.given_or(values, "velocity_gain", 2 * inertia * speed),
+            self.given_or(values, "integral_gain", 0.0 if self.given("velocity_gain") else inertia * speed**2),
         )
 
     def _gear(self, values: Any) -> tuple[Any, Any]:
-        stiffness = self._given_or(values, "backlash_stiffness", self._gear_inertia * _GEAR_RAD_S**2)
+        stiffness = self.given_or(values, "backlash_stiffness", self._gear_inertia * _GEAR_RAD_S**2)
         critical = 2 * (stiffness * self._gear_inertia) ** 0.5
-        return stiffness, self._given_or(values, "backlash_damping", _GEAR_DAMPING_RATIO * critical)
+        return stiffness, self.given_or(values, "backlash_damping", _GEAR_DAMPING_RATIO * critical)
 
     def _per_ampere(self, c: View) -> Any:
         """Joint effort for each ampere, which is also the back EMF for each unit of joint speed."""
@@ -263,14 +259,14 @@ class Motor(OnJoint):
         return (stiffness * (c.anchor - c.position) if self.safe_action == "hold" else 0.0) - damping * c.velocity
 
     def _limited(self, c: View, demand: Any) -> Any:
-        limit = self._given_or(c, "effort_limit", math.inf)
+        limit = self.given_or(c, "effort_limit", math.inf)
         if self.current_limit:
             limit = np.minimum(limit, c.current_limit * self._per_ampere(c))
         if not self.speed_limit:
             return np.clip(demand, -limit, limit)
         if not (self.given("effort_limit") or self.current_limit):
             limit = abs(demand)
-        band = self._given_or(c, "speed_limit_band", 0.1 * c.speed_limit)
+        band = self.given_or(c, "speed_limit_band", 0.1 * c.speed_limit)
         up, down = (np.clip((c.speed_limit - speed) / band, 0.0, 1.0) for speed in (c.velocity, -c.velocity))
         return np.clip(demand, -limit * down, limit * up)
 
@@ -299,7 +295,7 @@ class Motor(OnJoint):
 
     def _friction(self, c: View) -> Any:
         def coefficient(name: str) -> Any:
-            forward = self._given_or(c, name, 0.0)
+            forward = self.given_or(c, name, 0.0)
             return (
                 np.where(c.velocity > 0.0, forward, c[f"{name}_reverse"]) if self.given(f"{name}_reverse") else forward
             )

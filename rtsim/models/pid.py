@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 
 from rtsim.models.block import Block, numbers, update_rate
+from rtsim.models.blocks import Limited
 from rtsim.params import Param
-from rtsim.params.errors import ConfigError
 from rtsim.systems import Input, State, View, update
 
 
-class PID(Block):
+class PID(Limited):
     """A sampled PID controller, on numbers or element by element on vectors.
 
     The derivative is of the measurement, so a step in the target gives no kick. The integral stops at the limits, and
@@ -29,11 +28,7 @@ class PID(Block):
         default="5 ms",
         description="Time constant of the filter on the differenced measurement.",
     )
-    limit = numbers("The output stays within plus and minus this.", non_negative=True, default=None)
-    lower = numbers("The least output, in place of minus the limit.", default=None)
-    upper = numbers("The greatest output, in place of the limit.", default=None)
     rate = update_rate()
-    in_output_unit = ("limit", "lower", "upper")
 
     measured = Input(Block.width)
     target = Input(Block.width, default=0.0)
@@ -51,12 +46,6 @@ class PID(Block):
     slope = State(Block.width)
     started = State(1)
 
-    def check(self) -> None:
-        super().check()
-        lower, upper = self._bounds(self)
-        if np.any(lower > upper):
-            raise ConfigError("the lower limit is above the upper one; swap them", self.place("lower"))
-
     @update("output", "error", "integral", "previous", "slope", "started", rate="rate")
     def control(self, c: View) -> Any:
         error = c.target - c.measured
@@ -67,14 +56,10 @@ class PID(Block):
             slope = np.where(c.started, filtered, 0.0)
         rest = c.kp * error + c.kd * (c.target_velocity - slope) + c.feedforward
         integral = c.integral + c.ki * c.dt * error
-        lower, upper = self._bounds(c)
-        if any(map(self.given, self.in_output_unit)):
+        lower, upper = self.bounds(c)
+        if self.bounded:
             # The integral may grow only as far as takes the output to a limit, and is never pushed back by one.
             integral = np.clip(integral, np.minimum(lower - rest, c.integral), np.maximum(upper - rest, c.integral))
         integral = np.where(c.armed, integral, 0.0)
         # A real sensor reads zero until its first sample, which comes before arming; that jump is no velocity.
         return np.clip(rest + integral, lower, upper), error, integral, c.measured, slope, c.armed
-
-    def _bounds(self, values: Any) -> tuple[Any, Any]:
-        limit = values.limit if self.given("limit") else math.inf
-        return values.lower if self.given("lower") else -limit, values.upper if self.given("upper") else limit

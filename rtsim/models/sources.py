@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rtsim.compiler import array
 from rtsim.models.block import MAX_SIZE, Block, numbers
 from rtsim.params import ANY_UNIT, Param
 from rtsim.params.errors import ConfigError
@@ -14,6 +15,9 @@ from rtsim.systems import State, View, output, sample
 
 # Times are whole nanoseconds, so this much slack makes "0.3 s" fall on its tick whatever the rounding.
 HALF_NANOSECOND = 0.5e-9
+# A source that jumps goes by the time of the last tick, so that the integrator never meets a jump within a step.
+TICK_TIME = State(1, "s")
+note_tick_time = sample("tick_time")(lambda self, c: c.time)
 
 
 class Constant(Block):
@@ -24,20 +28,10 @@ class Constant(Block):
 
     @output(size=Block.width, unit=Block.output_unit, name="output")
     def constant(self, c: View) -> Any:
-        return spread(self, c.value)
+        return c.value
 
 
-class Jumping(Block):
-    """A source with jumps, which it makes on ticks, so that the integrator never meets one within a step."""
-
-    tick_time = State(1, "s")
-
-    @sample("tick_time")
-    def note_time(self, c: View) -> Any:
-        return c.time
-
-
-class Step(Jumping):
+class Step(Block):
     """One value, and from a given time another."""
 
     at = Param("s", default=0.0, description="When it steps.")
@@ -45,12 +39,14 @@ class Step(Jumping):
     after = numbers("The output from then on.", default=1.0)
     in_output_unit = ("before", "after")
 
+    tick_time, note_time = TICK_TIME, note_tick_time
+
     @output(size=Block.width, unit=Block.output_unit, name="output")
     def step(self, c: View) -> Any:
-        return spread(self, np.where(c.tick_time + HALF_NANOSECOND >= c.at, c.after, c.before))
+        return np.where(c.tick_time + HALF_NANOSECOND >= c.at, c.after, c.before)
 
 
-class Steps(Jumping):
+class Steps(Block):
     """A series of setpoints, with the velocity and acceleration of the moves between them."""
 
     times = Param.array(
@@ -65,6 +61,8 @@ class Steps(Jumping):
     repeat = Param("s", positive=True, default=None, description="Start again with this period.")
     in_output_unit = ("values",)
 
+    tick_time, note_time = TICK_TIME, note_tick_time
+
     def lengths(self) -> dict[str, int]:
         return {"values": self.values.shape[1]} if np.ndim(self.values) == 2 else {}
 
@@ -78,18 +76,18 @@ class Steps(Jumping):
 
     @output(size=Block.width, unit=Block.output_unit, name="output")
     def position(self, c: View) -> Any:
-        return spread(self, c.cached(self._motion)[0])
+        return c.cached(self._motion)[0]
 
     @output(size=Block.width)
     def velocity(self, c: View) -> Any:
-        return spread(self, c.cached(self._motion)[1])
+        return c.cached(self._motion)[1]
 
     @output(size=Block.width)
     def acceleration(self, c: View) -> Any:
-        return spread(self, c.cached(self._motion)[2])
+        return c.cached(self._motion)[2]
 
     def _motion(self, c: View) -> tuple[Any, Any, Any]:
-        times, values = np.ravel(c.times), np.reshape(c.values, self.values.shape)
+        times, values = array(c.times).reshape(-1), array(c.values).reshape(self.values.shape)
         time, start = c.time if self.transition else c.tick_time + HALF_NANOSECOND, values[0]
         if self.repeat:
             time, start = time % c.repeat, np.where(time >= c.repeat, values[-1], start)
@@ -117,7 +115,7 @@ class Ramp(Block):
 
     @output(size=Block.width, unit=Block.output_unit, name="output")
     def ramp(self, c: View) -> Any:
-        return spread(self, c.before + c.slope * np.clip(c.time - c.at, 0.0, c.duration if self.duration else math.inf))
+        return c.before + c.slope * np.clip(c.time - c.at, 0.0, c.duration if self.duration else math.inf)
 
 
 class Sine(Block):
@@ -131,15 +129,15 @@ class Sine(Block):
 
     @output(size=Block.width, unit=Block.output_unit, name="output")
     def position(self, c: View) -> Any:
-        return spread(self, c.offset + c.amplitude * np.sin(self._angle(c)))
+        return c.offset + c.amplitude * np.sin(self._angle(c))
 
     @output(size=Block.width)
     def velocity(self, c: View) -> Any:
-        return spread(self, c.amplitude * math.tau * c.frequency * np.cos(self._angle(c)))
+        return c.amplitude * math.tau * c.frequency * np.cos(self._angle(c))
 
     @output(size=Block.width)
     def acceleration(self, c: View) -> Any:
-        return spread(self, -c.amplitude * (math.tau * c.frequency) ** 2 * np.sin(self._angle(c)))
+        return -c.amplitude * (math.tau * c.frequency) ** 2 * np.sin(self._angle(c))
 
     def _angle(self, c: View) -> Any:
         return math.tau * c.frequency * c.time + c.phase
@@ -174,9 +172,4 @@ class Chirp(Block):
             growth = np.log(c.end_frequency / c.start_frequency) / c.duration
             cycles = c.start_frequency * (np.exp(growth * time) - 1.0) / growth
         wave = np.where(c.time - c.at <= c.duration, np.sin(math.tau * cycles), 0.0)
-        return spread(self, c.offset + c.amplitude * wave)
-
-
-def spread(block: Block, value: Any) -> Any:
-    """A number repeated for each of the block's elements."""
-    return value * np.ones(block.width()) if block.width() > 1 else value
+        return c.offset + c.amplitude * wave

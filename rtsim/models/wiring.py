@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rtsim.multibody.parts import Joint
 from rtsim.params import Param
@@ -62,6 +62,10 @@ class OnJoint(System):
 
     def joint_state(self) -> dict[str, str]:
         return {f"joint_{port}": f"joint.{self.joint}.{port}" for port in ("position", "velocity")}
+
+    def given_or(self, values: Any, name: str, otherwise: Any) -> Any:
+        """An optional field. `values` is `c` in a run and the model itself before one."""
+        return getattr(values, name) if self.given(name) else otherwise
 
     def _check_units(self) -> None:
         problems = Problems()

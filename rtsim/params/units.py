@@ -41,6 +41,7 @@ _SPELLINGS = {
     "Nm": "N*m", "mNm": "mN*m", "uNm": "uN*m", "kNm": "kN*m", "Ncm": "N*cm", "Nmm": "N*mm", "Ns": "N*s",
     "Nms": "N*m*s", "mNms": "mN*m*s", "Vs": "V*s",
     "rev": "turn", "revs": "turn", "RPM": "rpm", "dps": "deg/s", "mdps": "millidegree/s", "rtHz": "Hz**0.5",
+    "Deg": "deg", "DEG": "deg", "Rad": "rad", "RAD": "rad",
     "hz": "Hz", "khz": "kHz", "KHz": "kHz", "Ohm": "ohm", "mOhm": "milliohm", "kOhm": "kiloohm", "mil": "thou",
     # pint's gauss is not an SI quantity, so 1e-4 T is spelt out.
     "gauss": "dT*mm/m", "G": "dT*mm/m", "mG": "dT*um/m",
