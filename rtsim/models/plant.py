@@ -106,7 +106,7 @@ class Plant:
             state, (body, X_BF) = self._state(q, zeros(self.nv)), self._tree.anchor(frame)
             point = X_BF.translation.tolist()
             wrenches = [state.wrench(body, point, unit[:3], unit[3:]) for unit in np.eye(6).tolist()]
-            return [entry for wrench in wrenches for entry in state.efforts({body: wrench})]
+            return [entry for wrench in wrenches for entry in state.efforts({self.scene.frame(frame).name: wrench})]
 
         return self._call(f"jacobian of {frame}", rows, q=q).reshape(6, self.nv)
 

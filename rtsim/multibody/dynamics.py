@@ -1,12 +1,13 @@
 """The equations of motion at one state, for floats and traced values alike.
 
-Loads are wrenches on bodies, keyed by body and given in the body's frame.
+Loads are wrenches, keyed by the frame on which they act, and each given in the frame of that frame's body.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
+from typing import TypeVar
 
 from rtsim.multibody.kinematics import Kinematics
 from rtsim.multibody.mass import MassSolver
@@ -18,21 +19,20 @@ from rtsim.multibody.spatial import (
     add,
     dot,
     force_out,
-    inertia_out,
     newton_euler,
     scale,
-    subtract,
     times,
     zeros,
 )
-from rtsim.multibody.tree import Tree, steps_of
+from rtsim.multibody.tree import Tree
 
 GRAVITY = (0.0, 0.0, -9.81)
-Loads = dict[int, Vector]
+Loads = dict[str, Vector]
+K = TypeVar("K")
 
 
-def add_load(loads: Loads, body: int, wrench: Vector) -> None:
-    loads[body] = add(loads.get(body, zeros(6)), wrench)
+def add_load(loads: dict[K, Vector], key: K, wrench: Vector) -> None:
+    loads[key] = add(loads.get(key, zeros(6)), wrench)
 
 
 class Dynamics(Kinematics):
@@ -49,12 +49,9 @@ class Dynamics(Kinematics):
     ) -> None:
         super().__init__(tree, q, v)
         self.gravity, self.prescribed = list(gravity), prescribed
-        self.inertias, self._regrouped = [body.inertia for body in tree.bodies], list(tree.regrouped)
-        for frame, inertia in (tunable or {}).items():
-            body, X_BF = tree.anchors[frame]
-            moved = inertia_out(steps_of(X_BF), inertia)
-            self.inertias[body] += moved
-            self._regrouped[body] += moved
+        self._tunable = {frame: tree.in_body(frame, inertia) for frame, inertia in (tunable or {}).items()}
+        self.frame_inertias = tree.frame_inertias | self._tunable
+        self._regrouped = self._with_tunable(tree.regrouped)
 
     @cached_property
     def solver(self) -> MassSolver:
@@ -63,25 +60,26 @@ class Dynamics(Kinematics):
     def forward(self, efforts: Sequence[Scalar], loads: Loads | None = None, given: Vector | None = None) -> Vector:
         """The accelerations. `given` holds those of the prescribed axes, and zero for the others."""
         given = given or zeros(self.tree.nv)
-        return add(given, self.solver.solve(efforts, self._wrenches(self._regrouped, given, loads)))
+        return add(given, self.solver.solve(efforts, self._needs(enumerate(self._regrouped), given, loads or {})))
 
     def inverse(self, a: Sequence[Scalar], loads: Loads | None = None) -> Vector:
         """The efforts that give the accelerations `a`."""
-        efforts = self.efforts(self._wrenches(self._regrouped, a, loads))
+        efforts = self._efforts(self._needs(enumerate(self._regrouped), a, loads or {}))
         return [effort + rotor * x for effort, rotor, x in zip(efforts, self.tree.armature, a, strict=True)]
 
-    def reactions(self, a: Sequence[Scalar], loads: Loads | None = None) -> Loads:
-        """The wrench that each body gets from its parent."""
-        return self._gathered(self._wrenches(self.inertias, a, loads))
+    def reaction(self, frame: str, a: Sequence[Scalar], loads: Loads) -> Vector:
+        """The wrench that a frame gets from its parent, to carry itself and all that hangs on it."""
+        tree, carried = self.tree, {frame}
+        for other in tree.scene.frames.values():
+            if other.parent in carried:
+                carried.add(other.name)
+        inertias = [(tree.anchors[f][0], i) for f, i in self.frame_inertias.items() if f in carried]
+        needs = self._needs(inertias, a, {name: load for name, load in loads.items() if name in carried})
+        return self._gathered(needs).get(tree.anchors[frame][0], zeros(6))
 
     def efforts(self, loads: Loads) -> Vector:
         """The joint efforts that do the same as `loads`."""
-        efforts = zeros(self.tree.nv)
-        for index, wrench in self._gathered(loads).items():
-            body = self.tree.bodies[index]
-            for axis, dof in body.dofs:
-                efforts[dof] = efforts[dof] + body.multiplier * wrench[axis]
-        return efforts
+        return self._efforts(self._by_body(loads))
 
     def mass_matrix(self) -> Matrix:
         entries = MassSolver(self, self._regrouped, self.tree.armature, cuts=()).entries
@@ -90,24 +88,45 @@ class Dynamics(Kinematics):
     def energy(self) -> Scalar:
         """Kinetic, and potential in uniform gravity from the world's origin, of everything that moves."""
         energy = 0.5 * dot(self.tree.armature, [x * x for x in self.v])
-        for index, inertia in enumerate(self.inertias[1:], 1):
+        for index, inertia in enumerate(self._with_tunable(body.inertia for body in self.tree.bodies)[1:], 1):
             velocity = self.velocities[index]
             moment = add(scale(self.poses[index][0], inertia.mass), self.to_world(index, inertia.moment))
             energy = energy + 0.5 * dot(velocity, times(inertia.matrix(), velocity)) - dot(self.gravity, moment)
         return energy
 
-    def _wrenches(self, inertias: Sequence[RigidInertia], a: Sequence[Scalar], loads: Loads | None) -> Loads:
-        """What each body needs from its joints."""
-        motions, loads = self.motions(a, self.gravity), loads or {}
-        return {
-            index: subtract(newton_euler(inertias[index], m.w, m.dw, m.a), loads.get(index, zeros(6)))
-            for index, m in enumerate(motions)
-            if index
-        }
+    def _with_tunable(self, constant: Iterable[RigidInertia]) -> list[RigidInertia]:
+        inertias = list(constant)
+        for frame, inertia in self._tunable.items():
+            inertias[self.tree.anchors[frame][0]] += inertia
+        return inertias
 
-    def _gathered(self, loads: Loads) -> Loads:
+    def _by_body(self, loads: Loads) -> dict[int, Vector]:
+        wrenches: dict[int, Vector] = {}
+        for frame, load in loads.items():
+            add_load(wrenches, self.tree.anchors[frame][0], load)
+        return wrenches
+
+    def _needs(
+        self, inertias: Iterable[tuple[int, RigidInertia]], a: Sequence[Scalar], loads: Loads
+    ) -> dict[int, Vector]:
+        """The wrench that each body needs from its joints."""
+        motions = self.motions(a, self.gravity)
+        needs = {body: scale(load, -1.0) for body, load in self._by_body(loads).items()}
+        for body, inertia in inertias:
+            add_load(needs, body, newton_euler(inertia, motions[body].w, motions[body].dw, motions[body].a))
+        return needs
+
+    def _efforts(self, wrenches: dict[int, Vector]) -> Vector:
+        efforts = zeros(self.tree.nv)
+        for index, wrench in self._gathered(wrenches).items():
+            body = self.tree.bodies[index]
+            for axis, dof in body.dofs:
+                efforts[dof] = efforts[dof] + body.multiplier * wrench[axis]
+        return efforts
+
+    def _gathered(self, wrenches: dict[int, Vector]) -> dict[int, Vector]:
         """Each body's wrench with those of all bodies beyond it."""
-        total = dict(loads)
+        total = dict(wrenches)
         for index in range(len(self.tree.bodies) - 1, 0, -1):
             if index in total:
                 add_load(total, self.tree.bodies[index].parent, force_out(self.steps[index], total[index]))

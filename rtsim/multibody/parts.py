@@ -264,7 +264,8 @@ class Joint:
         for axis in self.axes:
             yield replace(self, type="revolute", axis=axis, axes=())
         for part in self.parts:
-            yield from part.chain()
+            both = {key: getattr(self, key) + getattr(part, key) for key in ("damping", "friction", "armature")}
+            yield from replace(part, **both).chain()
         if self.child_pose is not IDENTITY:
             yield self.child_pose.inverse()
 

@@ -45,8 +45,13 @@ def _impossible(tensor: np.ndarray) -> bool:
     return bool(most - least - middle > 1e-6 * abs(most) + 1e-15)
 
 
-def require_mass(tree: Tree, prescribed: Collection[int] = ()) -> None:
-    """Refuse a tree whose mass matrix is singular, or worse, in a general position."""
+def massless_joints(tree: Tree) -> list[str]:
+    """Those that move no mass of their own."""
+    return list(dict.fromkeys(tree.dof_joints[dof] for dof in sorted(_bad_pivots(tree, ())[0])))
+
+
+def _bad_pivots(tree: Tree, prescribed: Collection[int]) -> tuple[list[int], list[int]]:
+    """The elements of v whose pivots are zero in a general position, and those whose pivots are negative."""
     generic = np.add(tree.neutral, np.random.default_rng(0).uniform(0.2, 0.7, tree.nq)).tolist()
     kinematics = Kinematics(tree, generic, zeros(tree.nv))
     carried, sizes = [body.inertia for body in tree.bodies], zeros(tree.nv)
@@ -64,6 +69,12 @@ def require_mass(tree: Tree, prescribed: Collection[int] = ()) -> None:
         return 0.0
 
     MassSolver(kinematics, [body.inertia for body in tree.bodies], tree.armature, prescribed, invert=invert).finish()
+    return massless, negative
+
+
+def require_mass(tree: Tree, prescribed: Collection[int] = ()) -> None:
+    """Refuse a tree whose mass matrix is not positive definite."""
+    massless, negative = _bad_pivots(tree, prescribed)
     problems = []
     for dofs, fault in ((massless, "move no mass of their own"), (negative, "move a negative inertia")):
         if names := [tree.dof_joints[dof] for dof in sorted(dofs)]:

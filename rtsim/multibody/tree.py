@@ -31,6 +31,8 @@ class Body:
 
     name: str
     """That of the scene's joint."""
+    joint: Joint
+    """That joint, or the simple part of it that carries this body."""
     parent: int
     axes: tuple[int, ...]
     """The elements of a six-vector that its joint frees."""
@@ -67,7 +69,7 @@ class Tree:
 
     def __init__(self, scene: Scene, tunable: Collection[str] = ()) -> None:
         self.scene = scene
-        self.bodies = [Body(WORLD, -1, ())]
+        self.bodies = [Body(WORLD, Joint(WORLD, "fixed"), -1, ())]
         self.anchors: dict[str, tuple[int, Pose]] = {}
         """Each frame's body, and its pose there."""
         self.coordinates: dict[str, Coordinates] = {}
@@ -80,15 +82,22 @@ class Tree:
         self._choose_frames(*self._gather())
         self.nq, self.nv = len(self.neutral), len(self.dof_joints)
         self._follow_leaders()
-        self.armature = [0.0] * self.nv
-        for name, at in self.coordinates.items():
-            for dof in at.v:
-                self.armature[dof] += scene.joints[name].armature * at.multiplier**2
-        for frame in scene.frames.values():
-            if (inertia := frame.inertia) and frame.name not in tunable:
-                index, X_BF = self.anchors[frame.name]
+        self.armature, self.damping, self.friction = zeros(self.nv), zeros(self.nv), zeros(self.nv)
+        """Of each element of v, with those of the joints that mimic it."""
+        for body in self.bodies:
+            for _, dof in body.dofs:
+                self.armature[dof] += body.joint.armature * body.multiplier**2
+                self.damping[dof] += body.joint.damping * body.multiplier**2
+                self.friction[dof] += body.joint.friction * abs(body.multiplier)
+        self.single_axes = {b.v: b for b in self.bodies if len(b.axes) == 1 and not b.joint.mimic}
+        """The elements of v that have a position of their own, with their bodies."""
+        self.frame_inertias: dict[str, RigidInertia] = {}
+        """Each in its body's frame."""
+        for name, frame in scene.frames.items():
+            if (inertia := frame.inertia) and name not in tunable:
                 own = RigidInertia.of(inertia.mass, inertia.center.tolist(), inertia.tensor.tolist())
-                self.bodies[index].inertia += inertia_out(steps_of(X_BF), own)
+                self.frame_inertias[name] = self.in_body(name, own)
+                self.bodies[self.anchors[name][0]].inertia += self.frame_inertias[name]
         for body in self.bodies:
             body.inertia = _tidy(body.inertia)
         self.regrouped = self._regroup()
@@ -96,6 +105,11 @@ class Tree:
 
     def anchor(self, frame: str) -> tuple[int, Pose]:
         return self.anchors[self.scene.frame(frame).name]
+
+    def in_body(self, frame: str, inertia: RigidInertia) -> RigidInertia:
+        """An inertia given in a frame, in the frame of its body."""
+        X_BF = self.anchors[frame][1]
+        return inertia_out([Shift(X_BF.translation.tolist()), Rotation(X_BF.rotation.tolist())], inertia)
 
     def _gather(self) -> tuple[list[Pose], list[Array]]:
         """Make the bodies. Returns each joint's pose in its parent body, and its axis, in the scene's own frames."""
@@ -108,7 +122,7 @@ class Tree:
             frame = stack.pop()
             index, pose = self.anchors.get(frame.parent, (0, IDENTITY))
             pose @= frame.pose
-            if (joint := frame.joint) and joint.moves:
+            if (joint := frame.joint) and self.scene.joints[self.scene.leader(joint.name).joint].moves:
                 q, v = len(self.neutral), len(self.dof_joints)
                 if not joint.mimic:
                     self._add_coordinates(joint)
@@ -117,12 +131,12 @@ class Tree:
                         pose @= part
                         continue
                     self.bodies[index].children.append(len(self.bodies))
-                    self.bodies.append(Body(joint.name, index, _AXES[part.type], q, v, offset=part.offset))
+                    self.bodies.append(Body(joint.name, part, index, _AXES[part.type], q, v, offset=part.offset))
                     placements.append(pose)
                     axes.append(np.array(part.axis))
                     index, pose, q, v = len(self.bodies) - 1, IDENTITY, q + part.nq, v + part.nv
             elif joint:
-                pose @= joint.motion(())
+                pose @= joint.motion([self.scene.leader(joint.name).offset] * joint.nq)
             self.anchors[frame.name] = index, pose
             self.bodies[index].frames.append(frame.name)
             stack += sorted(children.get(frame.name, ()), key=_order, reverse=True)
@@ -204,10 +218,6 @@ class Tree:
         return inertias
 
 
-def steps_of(pose: Pose) -> list[Step]:
-    return [Shift(pose.translation.tolist()), Rotation(pose.rotation.tolist())]
-
-
 def _order(frame: Frame) -> tuple[bool, str]:
     joint = frame.joint
     return not (joint and joint.name == BASE and joint.type == "free"), (joint or frame).name
@@ -237,10 +247,7 @@ def _turn(axis: int, angle: float) -> list[Step]:
 def _elementary(pose: Pose, size: float) -> tuple[list[Step], float]:
     """`pose` as turns about z and x, with the shift where it has the most zeros, and the angle about z that is left."""
     x, y, _ = pose.rotation[:, 2]
-    if math.hypot(x, y) > SNAP:
-        heading = 0.0 if abs(x) < SNAP else math.atan2(x, -y)
-    else:  # Between parallel axes the first turn is free to choose.
-        heading = 0.0
+    heading = 0.0 if abs(x) < SNAP else math.atan2(x, -y)
     upright = rotation_about(_Z, heading)
     _, y, z = upright.T @ pose.rotation[:, 2]
     tilt = math.atan2(-y, z)

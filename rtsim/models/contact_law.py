@@ -1,0 +1,71 @@
+"""The penalty laws that contacts, end stops and dry joint friction share, and the springs that suit a step."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rtsim.multibody.distance import choose, length
+from rtsim.multibody.spatial import Scalar, Vector, scale
+
+FINEST_STEP = 1e-3
+"""Defaults get no stiffer at shorter steps than this, so that results converge as the step is cut."""
+_RELAXATION_STEPS = 4.0
+
+
+@dataclass(frozen=True)
+class Spring:
+    stiffness: float
+    damping: float
+
+    @classmethod
+    def suiting(cls, give: float, step: float, share: float) -> Spring:
+        """One whose mode decays by `share` a step. All that act on one mode have about 2 to share among them."""
+        step = max(step, FINEST_STEP)
+        damping = share / (give * step)
+        return cls(damping / (_RELAXATION_STEPS * step), damping)
+
+    def overridden(self, stiffness: float | None, damping: float | None) -> Spring:
+        """A softer spring keeps this one's damping ratio."""
+        stiffness = stiffness or self.stiffness
+        return Spring(
+            stiffness, self.damping * min(1.0, stiffness / self.stiffness) ** 0.5 if damping is None else damping
+        )
+
+    def in_series(self, other: Spring) -> Spring:
+        return Spring(1 / (1 / self.stiffness + 1 / other.stiffness), 1 / (1 / self.damping + 1 / other.damping))
+
+    def longest_step(self, give: float) -> float:
+        """The longest at which semi-implicit Euler is stable, with a margin. RK4 is stable there too."""
+        k, c = self.stiffness * give, self.damping * give
+        return float(3.6 / (c + np.sqrt(c * c + 3.6 * k)))
+
+    def advice(self, give: float, step: float, suitable: Spring) -> str:
+        """What to say of a spring that is too stiff for the step."""
+        return (
+            f"can be unstable at a step of {step * 1e3:g} ms; leave them out, or use a stiffness of at most "
+            f"{_floor(suitable.stiffness):g} with a damping of at most {_floor(suitable.damping):g}, or "
+            f"multiply executive.substeps by {np.ceil(step / self.longest_step(give)):g}"
+        )
+
+    def push(self, depth: Scalar, speed: Scalar) -> Scalar:
+        """The force against a penetration that grows at `speed`. It never pulls."""
+        return choose(depth > 0.0, np.maximum(self.stiffness * depth + self.damping * speed, 0.0), 0.0)
+
+    def rub(self, stretch: Vector, velocity: Vector, limit: Scalar) -> tuple[Vector, Vector]:
+        """Coulomb friction: this spring in series with a slider. Returns the force and the stretch's rate.
+
+        Below `limit` nothing creeps, and at it the force is exact.
+        """
+        held = [self.stiffness * x + self.damping * v for x, v in zip(stretch, velocity, strict=True)]
+        force = scale(held, np.minimum(limit / length(held), 1.0))
+        # The tiny term keeps a relaxing stretch out of the subnormal numbers, which are slow.
+        rates = [(f - self.stiffness * x) * (1 / self.damping) + 1e-40 for f, x in zip(force, stretch, strict=True)]
+        return scale(force, -1.0), rates
+
+
+def _floor(value: float) -> float:
+    """To two digits."""
+    unit = 10.0 ** (np.floor(np.log10(value)) - 1)
+    return float(np.floor(value / unit) * unit)

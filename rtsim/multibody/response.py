@@ -1,0 +1,76 @@
+"""How readily a tree gives way to a force. Springs and dampers that must be stable at a given step are sized by it.
+
+A damper `c` makes a mode that decays at the rate c * give, where give is an eigenvalue of J M^-1 J^T. An explicit
+integrator follows it only while that rate times the step stays below about two. The mass matrix changes as the robot
+moves, so the worst of a few configurations is taken.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from functools import cached_property
+
+import numpy as np
+
+from rtsim.multibody.dynamics import Dynamics
+from rtsim.multibody.rotations import Array
+from rtsim.multibody.spatial import Vector, zeros
+from rtsim.multibody.tree import Tree
+
+
+class Response:
+    def __init__(self, tree: Tree, q: Vector, prescribed: Collection[int]) -> None:
+        self.tree, self._q = tree, q
+        self._free = [dof for dof in range(tree.nv) if dof not in prescribed]
+
+    @cached_property
+    def _samples(self) -> list[tuple[Dynamics, Array]]:
+        """States with their inverse mass matrices; the first is at `q`."""
+        tree, rng, samples = self.tree, np.random.default_rng(0), []
+        for spread in (0.0, 0.5, 1.5, 1.5)[: 4 if tree.nv <= 100 else 1]:
+            q = list(self._q)
+            for body in tree.single_axes.values():
+                if body.axes == (5,):
+                    q[body.q] = float(
+                        np.clip(q[body.q] + spread * rng.uniform(-1, 1), body.joint.lower, body.joint.upper)
+                    )
+            state = Dynamics(tree, q, zeros(tree.nv))
+            free, inverse = np.ix_(self._free, self._free), np.zeros((tree.nv, tree.nv))
+            if self._free:
+                M = np.array(state.mass_matrix())[free]
+                size = np.sqrt(np.maximum(np.outer(M.diagonal(), M.diagonal()), 1e-200))
+                inverse[free] = np.linalg.pinv(M / size, 1e-13, hermitian=True) / size  # a gimbal may start locked
+            samples.append((state, inverse))
+        return samples
+
+    def initial_give(self, dof: int) -> float:
+        """An axis's acceleration for a unit effort on it alone."""
+        return float(self._samples[0][1][dof, dof])
+
+    @cached_property
+    def gives(self) -> Array:
+        """The same for every axis, at its worst."""
+        gives: Array = np.max([inverse.diagonal() for _, inverse in self._samples], axis=0)
+        return gives
+
+    def joint_rate(self, dampers: Array) -> float:
+        """The fastest decay that dampers on the joints bring about together."""
+        root = np.sqrt(dampers)
+        return max(float(np.linalg.eigvalsh(inverse * np.outer(root, root))[-1]) for _, inverse in self._samples)
+
+    def body_rate(self, dampers: Mapping[int, Array]) -> float:
+        """The same for 6 x 6 dampers between bodies, in their own frames, and the world."""
+        roots = {body: _root(damper) for body, damper in dampers.items()}
+        rates = []
+        for state, inverse in self._samples:
+            frames = {body: self.tree.bodies[body].frames[0] for body in roots}
+            J = np.array([state.efforts({frames[body]: row}) for body, root in roots.items() for row in root.tolist()])
+            rates.append(float(np.linalg.eigvalsh(J @ inverse @ J.T)[-1]))
+        return max(rates)
+
+
+def _root(matrix: Array) -> Array:
+    """R such that R^T R is this positive semi-definite matrix."""
+    values, vectors = np.linalg.eigh(matrix)
+    root: Array = (vectors * np.sqrt(np.maximum(values, 0.0))).T
+    return root
