@@ -38,7 +38,7 @@ class RunInfo:
     rig_file: str | None = None
     """The rig file's key in `sources`."""
     extra: dict[str, Any] = field(default_factory=dict)
-    """Plain data that higher layers want kept with the run."""
+    """Plain data that higher layers want kept with the run. Subscribers get it too."""
     run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
     started: float = field(default_factory=time.time)
     """Seconds since 1970."""

@@ -1,12 +1,14 @@
 """Reads the MCAP files that `McapWriter` writes, finished or not.
 
-The summary is never needed: one pass over the records' heads finds everything, and stops at the first that is cut
-short or makes no sense. Chunks are read, and checked against their CRC, only when they are asked for.
+The summary is never needed: one pass over the records' heads finds everything. After a head that makes no sense it
+goes on from the next compressed chunk, if there is one.
+Chunks are read, and checked against their CRC, only when they are asked for.
 """
 
 from __future__ import annotations
 
 import io
+import mmap
 import struct
 import zlib
 from collections.abc import Iterator
@@ -24,6 +26,7 @@ from rtsim.telemetry.mcap_writer import MAGIC, MESSAGE_HEAD, RECORD_HEAD
 
 LARGEST_CHUNK = 1 << 28
 _CHUNK_HEAD = struct.Struct("<QQQII")
+_ZSTD = b"\x04\0\0\0zstd"
 _FOOTER_BYTES = RECORD_HEAD.size + 20
 
 
@@ -62,7 +65,10 @@ class McapReader:
         self.attachments: list[Attachment] = []
         self.chunks: dict[int, list[Chunk]] = {}
         self.finished = False
+        self.skipped_ns: int | None = None
+        """The last time known to be whole, if the scan had to pass over damage."""
         self.library = ""
+        self._at = len(MAGIC)
         if path.exists() and not path.is_file():
             raise ConfigError("this is not a file; give the path of a log, which ends in .mcap", Place(str(path)))
         with self.open() as file:
@@ -70,10 +76,9 @@ class McapReader:
             if file.read(len(MAGIC)) != MAGIC:
                 cause = "the file is empty" if self.size == 0 else "it does not start as an MCAP file does"
                 raise ConfigError(f"not an rtsim log: {cause}", Place(str(path)))
-            try:
-                self._scan(file, opening_only)
-            except (Damaged, McapError, struct.error, ValueError, KeyError, OverflowError):
-                self.finished = False
+            while not self._scan(file, opening_only) and self._skip(file):
+                if self.skipped_ns is None:
+                    self.skipped_ns = max((chunks[-1].start_ns for chunks in self.chunks.values() if chunks), default=0)
             if not self.finished:
                 self._trim()
 
@@ -83,23 +88,42 @@ class McapReader:
         except OSError as error:
             raise ConfigError(f"cannot read the log: {error.strerror}", Place(str(self.path))) from None
 
-    def _scan(self, file: BinaryIO, opening_only: bool) -> None:
-        at, chunk = len(MAGIC), None
+    def _scan(self, file: BinaryIO, opening_only: bool) -> bool:
+        """False if it stopped at `_at`, before the end of the data."""
+        try:
+            self._walk(file, opening_only)
+        except (Damaged, McapError, struct.error, ValueError, KeyError, OverflowError):
+            return False
+        return True
+
+    def _skip(self, file: BinaryIO) -> bool:
+        before = RECORD_HEAD.size + _CHUNK_HEAD.size - 4
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            while (found := data.find(_ZSTD, self._at + before + 1, self.size)) >= 0:
+                self._at = found - before
+                if data[self._at] == Opcode.CHUNK and data[found + 16 : found + 20] == zstandard.FRAME_HEADER:
+                    return True
+        return False
+
+    def _walk(self, file: BinaryIO, opening_only: bool) -> None:
+        at, chunk = self._at, None
         while True:
+            if chunk is None:
+                self._at = at
             file.seek(at)
             opcode, length = RECORD_HEAD.unpack(file.read(RECORD_HEAD.size))
             start, at = at + RECORD_HEAD.size, at + RECORD_HEAD.size + length
-            if at > self.size or opcode == 0:
-                return
+            if at > self.size or (chunk is None) == (opcode == Opcode.MESSAGE_INDEX):
+                raise Damaged
             if opcode == Opcode.CHUNK:
                 first, last, size, crc, named = _CHUNK_HEAD.unpack(file.read(_CHUNK_HEAD.size))
                 skipped = _CHUNK_HEAD.size + named + 8
                 chunk = Chunk(first, last, 0, start + skipped, length - skipped, size, crc, named > 0)
-            elif opcode == Opcode.MESSAGE_INDEX:
-                if chunk is None:
+            elif chunk is not None:
+                channel, listed = struct.unpack("<HI", file.read(6))
+                if listed != length - 6 or listed < 16:
                     raise Damaged
-                (channel,) = struct.unpack("<H", file.read(2))
-                self.chunks[channel].append(chunk._replace(messages=(length - 6) // 16))
+                self.chunks[channel].append(chunk._replace(messages=listed // 16))
                 chunk = None
             elif opcode == Opcode.DATA_END or (opening_only and self.metadata):
                 file.seek(self.size - len(MAGIC) - _FOOTER_BYTES)

@@ -41,3 +41,8 @@ def element_names(signal: Signal) -> list[str]:
 
 def columns_of(signals: Iterable[Signal]) -> list[int]:
     return [signal.column + i for signal in signals for i in range(signal.size)]
+
+
+def is_timing(name: str) -> bool:
+    """The executive's signals tell of the PC, and differ from run to run."""
+    return topic_of(name) == "executive"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 
@@ -33,3 +33,10 @@ def _finite(value: Any) -> Any:
 def printable(text: object) -> str:
     """Text from a file or another program, without the control characters that a terminal would obey."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def aligned(rows: Iterable[Iterable[object]], indent: str = "") -> Iterator[str]:
+    """A table as printable lines."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [min(60, max(map(len, column))) for column in zip(*cells, strict=True)]
+    return ((indent + "  ".join(map(str.ljust, row, widths))).rstrip() for row in cells)

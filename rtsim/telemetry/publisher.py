@@ -57,7 +57,7 @@ class Publisher:
 
     def __init__(self, settings: TelemetrySettings, info: RunInfo) -> None:
         self.address: str | None = None
-        self._info = replace(info, signals=settings.chosen(info), extra={})
+        self._info = replace(info, signals=settings.chosen(info))
         self._divisors = settings.divisors(info)
         self._groups = [self._group(every) for every in set(self._divisors.values())]
         self._packer = msgpack.Packer(default=plain, unicode_errors="replace")

@@ -10,7 +10,7 @@ import json
 import logging
 import math
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -41,6 +41,10 @@ class Block(NamedTuple):
     ticks: Integers
     time: Floats
     values: dict[str, Floats]
+
+    def table(self) -> Floats:
+        """The time, then a column for each element of each signal."""
+        return np.column_stack([self.time, *self.values.values()])
 
 
 class Gap(NamedTuple):
@@ -73,6 +77,8 @@ def read_log(
         raise ConfigError("no log was given")
     log = Log([McapReader(Path(one)) for one in paths], signals, _ns(start, 0), _ns(end, 2**63))
     for file in log.files:
+        if file.skipped_ns is not None:
+            _log.warning("%s is damaged after %g s; reading what is sound", file.path, file.skipped_ns / 1e9)
         if not file.finished:
             _log.warning(
                 '%s was cut short or is still being written; reading what is there ("rtsim log recover" mends it)',
@@ -97,7 +103,9 @@ def _ns(value: float | str | None, default: int) -> int:
 class Log:
     """`log.time` and `log[name]` have a row for each logged tick. A signal logged less often holds its last value."""
 
-    def __init__(self, files: Sequence[McapReader], signals: Iterable[str] | None, start_ns: int, end_ns: int) -> None:
+    def __init__(
+        self, files: Sequence[McapReader], signals: Iterable[str] | None = None, start_ns: int = 0, end_ns: int = 2**63
+    ) -> None:
         infos = [_describe(file) for file in files]
         self.files = sorted(files, key=_part)
         self.path = self.files[0].path
@@ -111,6 +119,8 @@ class Log:
         self.signals: dict[str, Signal] = {signal.name: signal for signal in choose(logged, signals)}
         self.damaged: set[Chunk] = set()
         """The chunks that failed their check when they were read, and were passed over."""
+        self.on_progress: Callable[[float], None] = lambda fraction: None
+        """Told how far each pass over the rows has come."""
         small = sum(chunk.size for group in self._groups for _, chunk in self._chunks(group.topic)) <= _KEPT_BYTES
         self._kept: dict[Chunk, bytes] | None = {} if small else None
 
@@ -121,7 +131,7 @@ class Log:
         chunks = [chunk for _, chunk in self._chunks(layout.SIGNALS, self._start_ns, self._end_ns)]
         if self.damaged or any(c.start_ns < self._start_ns or c.end_ns >= self._end_ns for c in chunks):
             return len(self.ticks)
-        return sum(chunk.messages for chunk in chunks)
+        return self.most_rows
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.signals)
@@ -161,7 +171,10 @@ class Log:
     @property
     def closing(self) -> dict[str, Any]:
         """What the last file ends with: "dropped", and the run's "report" or the name of the "next" file."""
-        return {key: json.loads(text) for key, text in self.files[-1].metadata.get(layout.CLOSING, {}).items()}
+        try:
+            return {key: json.loads(text) for key, text in self.files[-1].metadata.get(layout.CLOSING, {}).items()}
+        except ValueError:  # metadata has no checksum
+            return {}
 
     def rate(self, name: str | None = None) -> float:
         """In Hz: of the rows, or at which that signal was logged."""
@@ -174,7 +187,7 @@ class Log:
     def read(self, signals: Iterable[str] | None = None) -> dict[str, Floats]:
         """Many signals in one pass over the file."""
         chosen = choose(list(self.signals.values()), signals)
-        arrays = {signal.name: np.empty((self._most_rows(), *_shape(signal))) for signal in chosen}
+        arrays = {signal.name: np.empty((self.most_rows, *_shape(signal))) for signal in chosen}
         count = 0
         for block in self._blocks(chosen):
             for name, values in block.values.items():
@@ -223,6 +236,7 @@ class Log:
         """The first tick from which a row or a journal record is missing. A run cannot be replayed past it."""
         marked = [event.tick for event in self.events if event.kind == layout.GAP]
         damaged = [chunk.start_ns // self.info.step_ns for chunk in self.damaged]
+        damaged += [file.skipped_ns // self.info.step_ns for file in self.files if file.skipped_ns is not None]
         return min([*marked, *damaged, *(gap.start for gap in self.gaps)], default=None)
 
     def journal(self) -> Iterator[bytes]:
@@ -265,11 +279,13 @@ class Log:
             raise ConfigError(f'no signal "{name}"; {suggest(name, self.signals)}', Place(str(self.path)))
         return self.signals[name]
 
-    def _most_rows(self) -> int:
+    @cached_property
+    def most_rows(self) -> int:
+        """A bound on `len(log)` that costs no reading."""
         return sum(chunk.messages for _, chunk in self._chunks(layout.SIGNALS, self._start_ns, self._end_ns))
 
     def _gather(self, pieces: Iterable[Any], shape: tuple[int, ...], dtype: type) -> Any:
-        whole, count = np.empty((self._most_rows(), *shape), dtype), 0
+        whole, count = np.empty((self.most_rows, *shape), dtype), 0
         for piece in pieces:
             whole[count : count + len(piece)] = piece
             count += len(piece)
@@ -308,7 +324,10 @@ class Log:
             for group in slower
             if any(signal.name in group.words for signal in signals)
         }
+        done, total = 0, self.most_rows
         for chunk, content in self._contents(fastest.topic, self._start_ns, self._end_ns):
+            self.on_progress(done / total)
+            done += chunk.messages
             words = _words(content, fastest)
             if chunk.start_ns < self._start_ns or chunk.end_ns >= self._end_ns:
                 words = words[(words[:, 1] >= self._start_ns / 1e9) & (words[:, 1] < self._end_ns / 1e9)]

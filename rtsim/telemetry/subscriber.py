@@ -19,7 +19,7 @@ import msgpack
 import zmq
 
 from rtsim.devices import curve
-from rtsim.params.errors import ConfigError
+from rtsim.params.errors import ConfigError, suggest
 from rtsim.telemetry import discovery, wire
 from rtsim.telemetry.info import Event, RunInfo
 from rtsim.telemetry.meshes import LARGEST_MESH, mesh_paths
@@ -117,6 +117,12 @@ class Subscriber:
     def stale(self) -> bool:
         return self.age > STALE_S
 
+    def why_silent(self) -> str:
+        if self.address is None:
+            return f'no rig named "{self._rig}" is running here; {suggest(self._rig or "", (r.rig for r in discovery.running()))}'
+        hint = "" if self._run else " (is it running? does it need --key and --server-key?)"
+        return f"nothing is heard from a rig at {self.address}{hint}"
+
     def request_meshes(self) -> None:
         """Have the rig send the scene's mesh files, for a viewer on another PC."""
         self._socket.subscribe(wire.MESH)
@@ -181,7 +187,7 @@ class Subscriber:
         except zmq.ZMQError as error:
             self.close()
             raise ConfigError(
-                f'cannot subscribe to "{address}" ({zmq.strerror(error.errno or 0)}); write it as {wire.DEFAULT_ADDRESS}'
+                f'cannot subscribe to "{address}" ({zmq.strerror(error.errno or 0)}); write it as tcp://HOST:PORT'
             ) from None
         self.address = address
 

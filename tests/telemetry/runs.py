@@ -1,6 +1,8 @@
 """Made-up runs whose every value is known: column c of tick k holds k + c / 100."""
 
 import numpy as np
+from mcap.reader import make_reader
+from mcap_ros2.decoder import DecoderFactory
 
 from rtsim.multibody.scene import Geometry, Joint, Mimic, Pose, Scene
 from rtsim.systems.signal import Signal
@@ -41,6 +43,13 @@ def write_log(path, *pieces, info=None, **settings):
     recorder.close()
     assert recorder.failure is None
     return recorder.path
+
+
+def decoded(path, topic=None):
+    """The messages as the mcap package reads them."""
+    with path.open("rb") as file:
+        reader = make_reader(file, validate_crcs=True, decoder_factories=[DecoderFactory()])
+        return list(reader.iter_decoded_messages(topics=topic))
 
 
 def make_scene():

@@ -8,20 +8,13 @@ import numpy as np
 import pytest
 from mcap.reader import make_reader
 from mcap.writer import Writer
-from mcap_ros2.decoder import DecoderFactory
 
 from rtsim import ConfigError, read_log
 from rtsim.multibody.scene import Geometry, Joint, Pose
 from rtsim.telemetry.recorder import Recorder, check_log_path
 from rtsim.telemetry.rows import Rows
 from rtsim.telemetry.settings import LogSettings
-from tests.telemetry.runs import STEP_NS, laid_out, make_info, make_rows, make_scene, write_log
-
-
-def decoded(path, topic=None):
-    with path.open("rb") as file:
-        reader = make_reader(file, validate_crcs=True, decoder_factories=[DecoderFactory()])
-        return list(reader.iter_decoded_messages(topics=topic))
+from tests.telemetry.runs import STEP_NS, decoded, laid_out, make_info, make_rows, make_scene, write_log
 
 
 @pytest.mark.parametrize("compress", [True, False])

@@ -129,7 +129,8 @@ def test_malformed_messages_are_counted_and_passed_over(wait_for):
     good = {"time": 0.0, "tick": 0, "seq": 0, "run": "r", "a.x": 1.0, "min": {}, "max": {}}
     bad = [[b"a"], [b"a", b"\xc1"], [b"a", msgpack.packb([1])], [b"\xff", b""], [b"rtsim.run", msgpack.packb(good)]]
     with zmq.Context() as context, context.socket(zmq.XPUB) as socket:
-        with Subscriber(f"127.0.0.1:{socket.bind_to_random_port('tcp://127.0.0.1')}") as subscriber:
+        port = socket.bind_to_random_port("tcp://127.0.0.1")
+        with Subscriber(f"127.0.0.1:{port}") as subscriber:
             wait_for(lambda: subscriber.drain() or (socket.poll(0) and socket.recv() == b"\x01"))
             for frames in [*bad, [b"a", msgpack.packb(good)]]:
                 socket.send_multipart(frames)
