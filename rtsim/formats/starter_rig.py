@@ -1,0 +1,132 @@
+"""The text of a first rig file for a robot: one that runs as it is, and shows where to go on."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import tomlkit
+
+from rtsim.formats.description import Description
+from rtsim.formats.hardware import Hardware
+from rtsim.multibody.scene import Scene
+from rtsim.multibody.soundness import listing, massless_joints
+from rtsim.multibody.tree import Tree
+from rtsim.params.errors import Problem
+
+_STEP_NS = 1_000_000
+_GYRATION_M = 0.05
+
+_HEAD = """\
+# Run this with `rtsim run`, and watch it with `rtsim view` or `rtsim monitor`. `rtsim check` finds mistakes.
+# A bare number is SI; a string carries its unit. A table here overrides the hardware file's of that name, key by key.
+format = 1
+"""
+_NEXT = """\
+# To control a joint yourself, replace its motor's table above:
+#
+# [motor.{motor}]
+# command = "model.pid.output"
+#
+# [model.pid]
+# type = "PID"
+# kp = 10.0
+# kd = 0.5
+# inputs = {{ measured = {measured}, target = 0.2 }}
+"""
+_IMU = """\
+# To make a sensor imperfect, and offer it on a serial port as the real part would:
+#
+# [imu.{imu}]
+# gyro_noise = "0.1 deg/s"
+# delay = "2 ms"
+#
+# [device.ahrs]
+# driver = "vectornav"
+# role = "emulate"
+# port = "pty:ahrs"
+# bridge = [{part}]
+"""
+
+
+def _key(name: str) -> str:
+    return tomlkit.key(name).as_string()
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "{ " + ", ".join(f"{_key(key)} = {_value(item)}" for key, item in value.items()) + " }"
+    return tomlkit.item(value).as_string()
+
+
+def _table(path: tuple[str, ...], keys: Mapping[str, Any], comment: str = "") -> str:
+    lines = [f"# {comment}"] if comment else []
+    lines += [f"[{'.'.join(map(_key, path))}]", *(f"{key} = {_value(value)}" for key, value in keys.items())]
+    return "\n".join(lines) + "\n"
+
+
+def _step_ns(hardware: Hardware) -> int:
+    """The longest step, up to a millisecond, that divides the sensors' period."""
+    parts = [part for kind, table in hardware.tables.items() if kind != "contact" for part in table.values()]
+    period = round(1e9 / next((part["rate"] for part in parts if "rate" in part), 1e3)) or 1
+    return next(step for step in range(min(period, _STEP_NS), 0, -1) if period % step == 0)
+
+
+def _massless_links(description: Description, floating: bool) -> list[str]:
+    scene = Scene()
+    scene.attach(description.scene, floating=floating)
+    links = (scene.child(joint).name for joint in massless_joints(Tree(scene)))
+    return list(dict.fromkeys(links))
+
+
+def _bodies(scene: Scene, links: list[str]) -> Iterator[str]:
+    masses = {name: frame.inertia.mass for name, frame in scene.frames.items() if frame.inertia and frame.inertia.mass}
+    comment = "PLACEHOLDERS: the description gives these links no usable inertia. Put in the true values."
+    for link in links:
+        mass = masses.get(link) or max(min(masses.values(), default=1.0), 0.01)
+        yield _table(("body", link), {"mass": mass, "inertia": [float(f"{mass * _GYRATION_M**2:.3g}")] * 3}, comment)
+        comment = ""
+
+
+def _gazebo_sensors(description: Description, hardware: Hardware, step_ns: int) -> Iterator[str]:
+    """What a hardware file has no words for: a sensor's own rate, and a joint's reaction."""
+    done = {("force", name) for name in hardware.tables.get("force", ())}
+    for sensor in description.gazebo_sensors:
+        path = ("imu" if sensor.kind == "imu" else "force", sensor.name)
+        rate = 1e9 / step_ns / max(round(1e9 / step_ns / sensor.rate), 1) if sensor.rate else None
+        declared = hardware.tables.get("imu", {}).get(sensor.name, {}).get("rate")
+        if path not in done and sensor.kind == "force_torque":
+            keys = {"frame": sensor.reference, "rate": rate} if rate else {"frame": sensor.reference}
+            yield _table(path, keys, "From the description's <gazebo> block.")
+        elif path not in done and sensor.kind == "imu" and rate and declared and not math.isclose(rate, declared):
+            yield _table(path, {"rate": rate}, "From the description's <gazebo> block.")
+        done.add(path)
+
+
+def _servos(scene: Scene, motors: Mapping[str, Any]) -> Iterator[str]:
+    comment = "Each motor holds its joint where it starts. The command can also name a signal."
+    for name, motor in motors.items():
+        joint = scene.joints[motor["joint"]]
+        yield _table(("motor", name), {"mode": "position", "command": min(max(0.0, joint.lower), joint.upper)}, comment)
+        comment = ""
+
+
+def starter_rig(description: Description, hardware: Hardware, plant: Mapping[str, Any]) -> tuple[str, list[Problem]]:
+    """`plant` has the keys of [plant]. Also returns what the user must be told about the rig."""
+    scene, floating, step_ns = description.scene, plant["base"] == "floating", _step_ns(hardware)
+    parts = [_HEAD, _table(("executive",), {"rate": f"{1e9 / step_ns:.12g} Hz"})]
+    parts.append(_table(("plant",), plant, 'base is "fixed" to the world, or "floating".'))
+    if floating:
+        parts.append(_table(("contact",), {"friction": 1.0}, "The ground. `bodies` lists the links that touch it."))
+    elif "contact" in hardware.tables and "touch" not in hardware.tables:
+        parts.insert(1, "# A fixed robot may reach below z = 0. Remove this for a ground there.\ncontact = false\n")
+    links = _massless_links(description, floating)
+    motors, imus = (hardware.tables.get(kind, {}) for kind in ("motor", "imu"))
+    parts += [*_bodies(scene, links), *_gazebo_sensors(description, hardware, step_ns), *_servos(scene, motors)]
+    for name, motor in list(motors.items())[:1]:
+        parts.append(_NEXT.format(motor=_key(name), measured=_value(f"joint.{motor['joint']}.position")))
+    for name in list(imus)[:1]:
+        parts.append(_IMU.format(imu=_key(name), part=_value(f"imu.{name}")))
+    note = f"the rig gives {listing(links)} a placeholder inertia, since the description has none; put in the true one"
+    return "\n".join(parts), [Problem(note)] if links else []
