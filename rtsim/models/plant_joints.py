@@ -28,7 +28,7 @@ def steady_damping(response: Response, step: float) -> list[Problem]:
     if not damping.any() or (rate := response.joint_rate(damping) * step) <= _DAMPING_SHARE:
         return []
     fastest_first = np.argsort(-damping * response.gives, kind="stable").tolist()
-    count = max(1, np.count_nonzero(damping * response.gives * step > _DAMPING_SHARE / 3))
+    count = max(1, int(np.count_nonzero(damping * response.gives * step > _DAMPING_SHARE / 3)))
     while response.joint_rate(np.where(np.isin(range(tree.nv), fastest_first[:count]), 0.0, damping)) * step > 0.5:
         count += 1
     names = {

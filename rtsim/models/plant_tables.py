@@ -93,7 +93,7 @@ class BodySettings(Placement):
 def _source(unit: str, what: str) -> Param:
     return Param.either(
         Param.choice(True),
-        Param.array(unit),
+        Param.vector(unit, None, scalar=True),
         Param.reference("signal"),
         default=None,
         description=f"The {what}: a signal or a constant; or true, for an input that is connected in Python.",
@@ -143,9 +143,9 @@ class PartSettings(Parameterized):
 class JointSettings(PartSettings):
     """Sets up a joint, or with `child` adds one."""
 
-    position = Param.array("rad|m", default=None, description="At the start.")
+    position = Param.vector("rad|m", None, scalar=True, default=None, description="At the start.")
     orientation = Param.quaternion(default=None, description="Of a ball or free joint, at the start.")
-    velocity = Param.array("rad/s|m/s", default=None, description="At the start.")
+    velocity = Param.vector("rad/s|m/s", None, scalar=True, default=None, description="At the start.")
     child = Param.reference("frame", default=None, description="The body that the joint moves.")
     parent = Param.reference("frame", default=None, description="The body that carries the joint.")
     parent_offset = Param.table(Placement, default=None, description="Where the joint is, in the parent.")

@@ -149,7 +149,7 @@ def close_positions(tree: Tree, loops: Sequence[Loop], q: Vector, held: Collecti
 
 def close_velocities(tree: Tree, loops: Sequence[Loop], q: Vector, v: Vector, held: Collection[int]) -> Vector | None:
     """The v nearest to this one that keeps the loops closed without changing the axes in `held`, if there is one."""
-    J = np.array(Constraints(Dynamics(tree, q, v), loops).jacobian)
+    J: Array = np.array(Constraints(Dynamics(tree, q, v), loops).jacobian)
     closed = v + _least_change(J * [dof not in held for dof in range(tree.nv)], J @ v)
     return closed.tolist() if np.abs(J @ closed).max() < 1e-8 * (1 + np.abs(v).max()) else None
 

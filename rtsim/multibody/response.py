@@ -37,7 +37,7 @@ class Response:
             state = Dynamics(tree, q, zeros(tree.nv))
             free, inverse = np.ix_(self._free, self._free), np.zeros((tree.nv, tree.nv))
             if self._free:
-                M = np.array(state.mass_matrix())[free]
+                M: Array = np.array(state.mass_matrix())[free]
                 size = np.sqrt(np.maximum(np.outer(M.diagonal(), M.diagonal()), 1e-200))
                 inverse[free] = np.linalg.pinv(M / size, 1e-13, hermitian=True) / size  # a gimbal may start locked
             samples.append((state, inverse))

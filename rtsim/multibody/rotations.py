@@ -26,7 +26,8 @@ def rotation_about(axis: Any, angle: Any) -> Array:
 def rotation_from_rpy(rpy: Any) -> Array:
     """Rz(yaw) Ry(pitch) Rx(roll), as in URDF."""
     roll, pitch, yaw = (rotation_about(axis, angle) for axis, angle in zip(np.eye(3), rpy, strict=True))
-    return yaw @ pitch @ roll
+    turn: Array = yaw @ pitch @ roll
+    return turn
 
 
 def rpy_from_rotation(R: Any) -> Array:

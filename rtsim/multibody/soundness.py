@@ -23,7 +23,7 @@ def listing(names: Iterable[str]) -> str:
 
 def inertia_warnings(tree: Tree) -> list[Problem]:
     """At most one warning, naming every link whose inertia no real body could have."""
-    frames, links = tree.scene.frames, []
+    frames, links = tree.scene.frames, list[str]()
     for body in tree.bodies:
         parts = {name: inertia for name in body.frames if (inertia := frames[name].inertia)}
         if parts:

@@ -233,7 +233,7 @@ def _snap_rotation(R: Array) -> Array:
 
 def _tidy(inertia: RigidInertia) -> RigidInertia:
     """Without the rounding noise that a change of frame leaves where zeros belong."""
-    moment, tensor = np.array(inertia.moment), np.array(inertia.tensor)
+    moment, tensor = np.array(inertia.moment, float), np.array(inertia.tensor, float)
     tiny = 1e-3  # An error in an inertia is amplified far more than one in an angle.
     moment, tensor = _snap(moment, tiny * np.abs(moment).max()), _snap(tensor, tiny * np.abs(tensor).max())
     return RigidInertia(float(inertia.mass), moment.tolist(), tensor.tolist())
