@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 from rtsim.cli.common import make_app
-from rtsim.cli.echo import Address, Key, ServerKey
+from rtsim.cli.echo import Address, Control, Key, ServerKey
 from rtsim.params.errors import ConfigError
 from rtsim.view.page import HOST, PORT, Page
 
@@ -29,9 +29,7 @@ def view(
     address: Address = None,
     key: Key = None,
     server_key: ServerKey = None,
-    control: Annotated[
-        str | None, typer.Option(metavar="tcp://HOST:PORT", help="Where the stop button reaches a rig on another PC.")
-    ] = None,
+    control: Control = None,
     plot: Annotated[
         list[str] | None, typer.Option(metavar="SIGNAL", help="Plot it from the start; repeatable.")
     ] = None,
@@ -45,26 +43,20 @@ def view(
 ) -> None:
     """Show a live rig, a robot with a slider for each joint, or a log with a scrubber. Ctrl-C ends it."""
     from rtsim.formats import read_description
-    from rtsim.service.client import Client
     from rtsim.telemetry.names import choose
     from rtsim.telemetry.reader import read_log
     from rtsim.telemetry.subscriber import Subscriber
+    from rtsim.view.emergency_stop import EmergencyStop
     from rtsim.view.live_page import LivePage
     from rtsim.view.log_page import LogPage
     from rtsim.view.viewer import Viewer
-
-    def connect(announced: str, timeout: float) -> Client:
-        if control and "://" in control:
-            return Client(control, key=key, server_key=server_key, timeout=timeout)
-        return Client(control or announced, timeout=timeout)
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
         page: Page
         if file is None:
-            page = LivePage(
-                stack.enter_context(Subscriber(address, None, key, server_key)), plot or (), host, port, connect
-            )
+            subscriber = stack.enter_context(Subscriber(address, None, key, server_key))
+            page = LivePage(subscriber, EmergencyStop(control, key, server_key), plot or (), host, port)
         elif address or control:
             raise ConfigError("--address and --control are for a live rig; leave them out, or the file")
         elif file.suffix.lower() == ".toml":

@@ -44,6 +44,8 @@ class Description:
     """Every file that was read. Meshes are not."""
     urdf_text: str | None = None
     """With xacro expanded; None for a scene file."""
+    expanded: bool = False
+    """Whether `urdf_text` came from xacro."""
     warnings: list[Problem] = field(default_factory=list)
     transmissions: list[Transmission] | None = None
     """None if the file has no <transmission> of any kind."""

@@ -38,9 +38,11 @@ def read_description(
         sources: dict[Path, bytes] = {}
         text = read_source(file, sources)
         root = parse_xml(text, str(file))
-        if arguments or file.suffix.lower() == ".xacro" or uses_xacro(root):
+        expanded = bool(arguments) or file.suffix.lower() == ".xacro" or uses_xacro(root)
+        if expanded:
             root, text = expand_xacro(file, folders, arguments or {}, sources)
         description = read_urdf(file, root, locator, text, sources)
+        description.expanded = expanded
     if locator.missing:
         (first, place), count = next(iter(locator.missing.items())), len(locator.missing)
         what = f'the mesh "{first}" was' if count == 1 else f'{count} meshes, such as "{first}", were'

@@ -16,7 +16,8 @@ from rtsim.formats.robray_syntax import Attribute, Block, Document, parse_scene_
 from rtsim.multibody.scene import IDENTITY, WORLD, Frame, Geometry, Joint, Mimic, Pose, Scene
 from rtsim.params.errors import ConfigError, Place, Problems, suggest
 
-_TEXT, _NUMBER = (-1,), (0,)
+_TEXT: tuple[int, ...] = (-1,)
+_NUMBER: tuple[int, ...] = (0,)
 # The lengths that each attribute's array may have.
 _FRAME = {"translation": (3,), "quaternion": (4,), "rpy": (3,), "axis": (3,), "offset": _NUMBER} | dict.fromkeys(
     ("parent", "type", "variable", "isa"), _TEXT

@@ -57,7 +57,7 @@ def _key(name: str) -> str:
 def _value(value: Any) -> str:
     if isinstance(value, Mapping):
         return "{ " + ", ".join(f"{_key(key)} = {_value(item)}" for key, item in value.items()) + " }"
-    return tomlkit.item(value).as_string()
+    return str(tomlkit.item(value).as_string())
 
 
 def _table(path: tuple[str, ...], keys: Mapping[str, Any], comment: str = "") -> str:

@@ -95,5 +95,5 @@ def log_health(name: str, seconds: float, report: Mapping[str, Any], events: Seq
     return _panel(name, seconds, [_badge("log", _GREY)], _table([*rows, *_timing(report), *_event_rows(past)]))
 
 
-def notice(text: str) -> str:
+def notice(text: str | None) -> str:
     return f'<div style="padding:0 .9em .6em;font-size:13px;color:{_RED}">{escape(text)}</div>' if text else ""

@@ -4,42 +4,33 @@ from __future__ import annotations
 
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rtsim.params.errors import ConfigError
-from rtsim.service.client import Client, Refused
 from rtsim.systems.signal import Signal
 from rtsim.telemetry.info import RunInfo
 from rtsim.telemetry.meshes import mesh_paths
 from rtsim.telemetry.rows import Floats
 from rtsim.telemetry.subscriber import Subscriber
 from rtsim.view.charts import WINDOW_S
+from rtsim.view.emergency_stop import EmergencyStop
 from rtsim.view.health_panel import live_health, notice
 from rtsim.view.page import HOST, PORT
 from rtsim.view.run_page import RunPage
 
 _PANEL_S = 0.1
-_STOP_TIMEOUT_S = 3.0
 _MAX_SAMPLES = 20_000
 
 
 class LivePage(RunPage):
-    """`connect` opens a Client, given the address that the rig announces and a timeout."""
-
     def __init__(
-        self,
-        subscriber: Subscriber,
-        plots: Sequence[str] = (),
-        host: str = HOST,
-        port: int = PORT,
-        connect: Callable[..., Client] = Client,
+        self, subscriber: Subscriber, stop: EmergencyStop, plots: Sequence[str] = (), host: str = HOST, port: int = PORT
     ) -> None:
         super().__init__(plots, host, port)
-        self._subscriber, self._connect = subscriber, connect
+        self._subscriber, self._stop = subscriber, stop
         self._info: RunInfo | None = None
         self._history: dict[str, deque[tuple[float, Any, Any]]] = {}
         self._awaited: set[str] = set()
@@ -50,23 +41,12 @@ class LivePage(RunPage):
 
     def stop_rig(self) -> None:
         """Runs on one of the server's threads, so a slow redraw never delays it."""
-        rig = self._rig
-        try:
-            if not rig.get("control"):
-                raise ConfigError("no rig with a control socket has been heard")
-            with self._connect(rig["control"], timeout=_STOP_TIMEOUT_S) as client:
-                if client.status().get("pids") != rig.get("pids"):  # the same path, but on another PC
-                    raise ConfigError("the control socket belongs to another rig; give --control")
-                client.estop()
-        except (ConfigError, Refused, OSError) as error:
-            self._notice.content = notice(f"The rig was NOT stopped: {error}")
-        else:
-            self._notice.content = ""
+        self._notice.content = notice(self._stop.press(self._rig))
 
     def refresh(self, elapsed_s: float) -> None:
         subscriber = self._subscriber
         messages = subscriber.drain()
-        self._rig = subscriber.status
+        self._rig = subscriber.status or self._rig
         if subscriber.info is not self._info:
             self._adopt(subscriber.info)
         for message in messages:

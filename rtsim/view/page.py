@@ -43,12 +43,12 @@ class Page:
         # Hiding the button is not enough: any page could still ask for a tunnel to a public host.
         self.server.request_share_url = lambda verbose=True: None  # type: ignore[method-assign]
         self.server.gui.configure_theme(
-            control_layout="fixed",
             control_width="large",
             show_logo=False,
             show_share_button=False,
             brand_color=(33, 102, 199),
         )
+        self.server.gui.main_panel.dock_right()
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{self.server.get_port()}"
         self._open = True
 

@@ -33,6 +33,21 @@ def _wxyz(pose: Pose) -> Any:
     return np.roll(pose.quaternion, 1)
 
 
+def _reach(scene: Scene, positions: Mapping[str, Any]) -> Any:
+    """Some of the places that the frames may move to, so that the first view has room for them."""
+    joints = [joint for joint in scene.joints.values() if joint.nq == 1 and not joint.mimic]
+    points = []
+    for moves in np.random.default_rng(0).uniform(-1, 1, (8, len(joints))):
+        moved = {
+            joint.name: np.clip(
+                np.add(positions.get(joint.name, 0.0), move / len(joints) ** 0.25), joint.lower, joint.upper
+            )
+            for joint, move in zip(joints, moves, strict=True)
+        }
+        points += [pose.translation for pose in scene.poses({**positions, **moved}).values()][1:]
+    return np.array(points or [np.zeros(3)])
+
+
 class Stage:
     def __init__(self, server: viser.ViserServer, order: float) -> None:
         self._server, self._lock = server, threading.RLock()
@@ -78,7 +93,9 @@ class Stage:
                 points += [patch.vertices @ pose.rotation.T + pose.translation for patch in drawn]
             self._base = next((scene.child(name).name for name, j in scene.joints.items() if j.type == "free"), WORLD)
             self._start = poses[self._base].translation
-            self._frame_view(np.concatenate(points or [[pose.translation for pose in poses.values()]]), ground)
+            lowest = min((float(some[:, 2].min()) for some in points), default=0.0)
+            self._floor = min(0.0, lowest) if ground is None else ground
+            self._frame_view(np.concatenate([*points, _reach(scene, positions)]))
             self._weight = 9.81 * sum(f.inertia.mass for f in scene.frames.values() if f.inertia) or _WEIGHTLESS_N
             self._add_markers()
             self._switches["Frames"].value |= not points
@@ -152,16 +169,15 @@ class Stage:
         for problem in problems.found[:1]:
             logging.getLogger("rtsim").warning("%s", problem)
 
-    def _frame_view(self, points: Any, ground: float | None) -> None:
-        """Aims the camera at the scene. With no ground, the grid lies under everything."""
+    def _frame_view(self, points: Any) -> None:
+        """Aims the camera at these points, and lays a grid that suits their size."""
         low, high = points.min(axis=0), points.max(axis=0)
         self._size = size = float(np.linalg.norm(high - low)) or 1.0
         self._origin = self._centre = (low + high) / 2
-        self._floor = ground if ground is not None else min(0.0, float(low[2]))
         cell = 10.0 ** round(np.log10(size / 10))
         self._tile = 5 * cell
         camera = self._server.initial_camera
-        camera.position, camera.look_at = size * np.array([1.0, -1.45, 0.7]), np.zeros(3)
+        camera.position, camera.look_at = size * np.array([0.9, -1.35, 0.65]), np.zeros(3)
         camera.fov, camera.near, camera.far = np.radians(36), size / 100, size * 1000
         self._grid = self._server.scene.add_grid(
             f"{self._root}/grid",
