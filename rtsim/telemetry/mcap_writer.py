@@ -53,7 +53,7 @@ class McapWriter:
             code: [] for code in (Opcode.SCHEMA, Opcode.CHANNEL, Opcode.ATTACHMENT_INDEX, Opcode.METADATA_INDEX)
         }
         # The index grows for as long as the run lasts, so it waits on the disk.
-        self._chunk_index = tempfile.SpooledTemporaryFile(1 << 18, buffering=0, dir=path.parent)  # noqa: SIM115
+        self._chunk_index = tempfile.SpooledTemporaryFile(1 << 18, buffering=0, dir=str(path.parent))  # noqa: SIM115
         self._chunk_index_size = 0
         self._chunks = 0
         self._counts: Counter[int] = Counter()

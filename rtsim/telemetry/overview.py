@@ -60,7 +60,7 @@ def overview_lines(found: dict[str, Any]) -> Iterator[str]:
         "versions": ", ".join(f"{name} {version}" for name, version in found["versions"].items()),
     }
     yield from aligned((name, text) for name, text in facts.items() if text)
-    yield f"\n{len(found['signals'])} signals"
+    yield f"\nsignals ({len(found['signals'])})"
     yield from aligned(
         (
             (
@@ -73,5 +73,5 @@ def overview_lines(found: dict[str, Any]) -> Iterator[str]:
         "  ",
     )
     if events := found["events"]:
-        yield f"\n{len(events)} events" + (f"; the last {_LISTED} (--json has all)" if len(events) > _LISTED else "")
+        yield f"\nevents ({len(events)})" + (f": the last {_LISTED} (--json has all)" if len(events) > _LISTED else "")
         yield from aligned(((f"{e['time']:.9g} s", e["kind"], e["text"]) for e in events[-_LISTED:]), "  ")

@@ -15,9 +15,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rtsim.params.errors import ConfigError, Place, require, suggest
 from rtsim.systems.signal import Signal
@@ -28,6 +29,8 @@ from rtsim.telemetry.mcap_reader import Chunk, Damaged, McapReader, split_messag
 from rtsim.telemetry.names import choose, element_names
 from rtsim.telemetry.rows import Floats, Integers
 from rtsim.telemetry.schema import HEAD
+
+Scalar = TypeVar("Scalar", np.float64, np.int64)
 
 _KEPT_BYTES = 32 << 20
 """A log with no more than this in it is unpacked only once."""
@@ -284,7 +287,7 @@ class Log:
         """A bound on `len(log)` that costs no reading."""
         return sum(chunk.messages for _, chunk in self._chunks(layout.SIGNALS, self._start_ns, self._end_ns))
 
-    def _gather(self, pieces: Iterable[Any], shape: tuple[int, ...], dtype: type) -> Any:
+    def _gather(self, pieces: Iterable[Any], shape: tuple[int, ...], dtype: type[Scalar]) -> NDArray[Scalar]:
         whole, count = np.empty((self.most_rows, *shape), dtype), 0
         for piece in pieces:
             whole[count : count + len(piece)] = piece

@@ -114,7 +114,7 @@ class Recorder:
                 self._batch.events.append(Event(tick, tick * self._info.step_ns / 1e9, kind, text, data))
 
     def checkpoint(self, tick: int, state: bytes) -> None:
-        """The state before that tick runs."""
+        """The state before that tick runs. Give it before that tick's journal records, so that they follow it."""
         with self._changed:
             self.wants_checkpoint = False
             if self._admit(len(state), 0):

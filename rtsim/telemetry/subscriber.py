@@ -83,7 +83,7 @@ class Subscriber:
         self._fixed = bool(address and ":" in address)
         self._rig = None if self._fixed else address
         keys = curve.load_keys(key, [server_key] if server_key else [])
-        self._socket = zmq.Context.instance().socket(zmq.SUB)
+        self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.SUB)
         self._socket.linger, self._socket.rcvhwm, self._socket.maxmsgsize = 0, 5000, LARGEST_MESH + 65536
         self._socket.heartbeat_ivl, self._socket.heartbeat_timeout = 5000, 20000  # a PC that lost power says nothing
         curve.secure_client(self._socket, keys)
@@ -119,7 +119,8 @@ class Subscriber:
 
     def why_silent(self) -> str:
         if self.address is None:
-            return f'no rig named "{self._rig}" is running here; {suggest(self._rig or "", (r.rig for r in discovery.running()))}'
+            others = [rig.rig for rig in discovery.running()]
+            return f'no rig named "{self._rig}" is running here; {suggest(self._rig or "", others)}'
         hint = "" if self._run else " (is it running? does it need --key and --server-key?)"
         return f"nothing is heard from a rig at {self.address}{hint}"
 
@@ -173,7 +174,7 @@ class Subscriber:
                 names = ", ".join(f"{rig.rig} ({rig.address})" for rig in rigs)
                 _log.warning("several rigs are running: %s; showing the first (--address chooses)", names)
             self._rig = rigs[0].rig
-            if self.address not in (rig.address for rig in rigs):
+            if self.address not in [rig.address for rig in rigs]:
                 self._connect(rigs[0].address)
         elif self.address is None and self._rig is None:
             self._connect(wire.DEFAULT_ADDRESS)  # another user's rig, such as a service, is not announced here

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from rtsim.multibody.scene import Geometry, Pose, Scene
 from rtsim.params.errors import ConfigError, Problems
@@ -62,7 +62,7 @@ class Camera:
             if len(scene.frames) == 1:
                 raise ConfigError("the scene is empty, so there is nothing to film")
             radius = max(float(np.linalg.norm(frame.pose.translation)) for frame in scene.frames.values()) / 10 or 0.05
-            found = [(name, *patches(Geometry("sphere", (radius,)))) for name in scene.frames]
+            found = [(name, patches(Geometry("sphere", (radius,)))[0]) for name in scene.frames]
         self._parts = [(name, patch.vertices) for name, patch in found]
         starts = np.cumsum([0, *(len(patch.vertices) for _, patch in found)])
         self._faces = np.concatenate([patch.faces + start for (_, patch), start in zip(found, starts, strict=False)])
@@ -98,7 +98,7 @@ class Camera:
         vertices = self._vertices(poses)
         origin = self._origin(vertices[self._subject])
 
-        def draw(points: Floats, faces: Integers, colors: object, behind: float = 0.0) -> None:
+        def draw(points: Floats, faces: Integers, colors: ArrayLike, behind: float = 0.0) -> None:
             pixels = ((points - origin) @ self._axes.T - self._middle) * self._scale + (width / 2, height / 2, behind)
             fill_triangles(
                 image, depth, pixels, faces, np.array(np.broadcast_to(colors, faces.shape), np.uint8, order="C")

@@ -113,6 +113,7 @@ class Monitor(App[ConfigError]):
 
     def _adopt(self, info: RunInfo | None) -> None:
         self._info, self._history, self._pointed = info, History(), None
+        self._stop_failure = None
         self._fill_tree()
         if info:
             names = [*self._patterns, *(pick.signal.name for pick in self._pinned)]
@@ -139,8 +140,9 @@ class Monitor(App[ConfigError]):
     def _show_events(self) -> None:
         known = list(self._subscriber.events)
         start = next((i + 1 for i, event in enumerate(known) if event is self._last_event), 0)
-        for self._last_event in known[start:] if self._info else ():
-            self._events.write(text.event_line(self._last_event))
+        for event in known[start:] if self._info else ():
+            self._events.write(text.event_line(event))
+            self._last_event = event
 
     @on(Input.Changed)
     def _fill_tree(self) -> None:

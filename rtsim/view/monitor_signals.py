@@ -94,8 +94,8 @@ class SignalTree(Tree[Pick]):
                     node, depth = branches[key], depth + 1
             leaf = node.add("", Pick(signal), allow_expand=signal.size > 1)
             self._names[leaf] = printable(port or topic), depth + (signal.size > 1)
-            for index, label in enumerate(signal.labels or range(signal.size) if signal.size > 1 else ()):
-                self._names[leaf.add_leaf("", Pick(signal, index))] = printable(label), depth + 1
+            for index, element in enumerate(signal.labels or range(signal.size) if signal.size > 1 else ()):
+                self._names[leaf.add_leaf("", Pick(signal, index))] = printable(element), depth + 1
 
     def first(self) -> TreeNode[Pick] | None:
         return next(iter(self._names), None)
@@ -123,7 +123,7 @@ class SignalPlot(PlotextPlot):
         self.plt.clear_figure()
         self.plt.frame(False)
         self.border_title = self.border_subtitle = ""
-        table = history.extremes(pick.signal.name) if pick else ()
+        table = history.extremes(pick.signal.name) if pick else np.empty((0, 2))
         if pick:
             unit = f" ({pick.signal.unit})" if pick.signal.unit else ""
             self.border_title = Text(printable(pick.name + unit))

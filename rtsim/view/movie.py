@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -85,13 +86,14 @@ def _captioned(pixels: Any, log: Log, time: float, speed: float) -> Any:
 
     picture = Image.fromarray(pixels).reduce(_OVERSAMPLING)
     width, height = picture.size
-    pen, margin, font = ImageDraw.Draw(picture), height // 30, ImageFont.load_default(max(8, height // 22))
+    margin, font = height // 30, ImageFont.load_default(max(8, height // 22))
+    write = partial(ImageDraw.Draw(picture).text, font=font, stroke_width=height // 200, stroke_fill="#f6f7f9")
     pace = "" if speed == 1 else f"  ({speed:g}x)"
-    pen.text((margin, margin), printable(log.info.name)[:40], "#57606a", font)
-    pen.text((width - margin, margin), f"{time:.3f} s{pace}", "#1f2328", font, anchor="ra")
+    write((margin, margin), printable(log.info.name)[:40], "#57606a")
+    write((width - margin, margin), f"{time:.3f} s{pace}", "#1f2328", anchor="ra")
     past = [
         e for e in log.events if e.time <= time + 1.5 / log.rate() and (e.kind == "fault" or e.text == "fault cleared")
     ]
     if past and past[-1].kind == "fault":
-        pen.text((margin, height - margin), f"Fault: {printable(past[-1].text)[:80]}", "#cf222e", font, anchor="ld")
+        write((margin, height - margin), f"Fault: {printable(past[-1].text)[:80]}", "#cf222e", anchor="ld")
     return picture

@@ -1,0 +1,145 @@
+"""The monitor at 80 by 24, driven by Textual's pilot."""
+
+import asyncio
+import html
+import os
+import pty
+import re
+import select
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+from rtsim.service.client import Client
+from rtsim.systems.signal import Signal
+from rtsim.telemetry import discovery
+from rtsim.telemetry.subscriber import Subscriber
+from rtsim.view.emergency_stop import EmergencyStop
+from rtsim.view.monitor import Monitor
+from tests.telemetry.live import publish, streaming  # noqa: F401
+from tests.telemetry.runs import SIGNALS, make_info, make_rows
+
+DEVICE = {"driver": "odrive", "role": "host", "connected": True, "rate": 500.0, "age": 0.0012, "bad_frames": 17}
+STATUS = {
+    "rig": "bench",
+    "state": "running",
+    "armed": True,
+    "real_time_factor": 1.0,
+    "period_us": 1000.0,
+    "overruns": 4,
+    "work_us": {"p50": 21.0, "p99": 250.0, "max": 1234.0},
+    "devices": {"drive": DEVICE, "[red]imu": {**DEVICE, "connected": False}},
+}
+
+
+def screen(app):
+    """The text of a screenshot, whose cells are 12.2 units wide."""
+    lines = [""] * 24
+    for x, row, text in re.findall(r'<text [^>]* x="([\d.]+)"[^>]*line-(\d+)\)">([^<\n]+)<', app.export_screenshot()):
+        lines[int(row)] = lines[int(row)].ljust(round(float(x) / 12.2)) + html.unescape(text)
+    return "\n".join(lines).replace("\xa0", " ")
+
+
+async def showing(pilot, *patterns):
+    """Waits until the screen has all of them, and returns the match of the first."""
+    deadline = time.monotonic() + 40
+    while True:
+        text = screen(pilot.app)
+        found = [re.search(pattern, text) for pattern in patterns]
+        if all(found):
+            return found[0]
+        assert time.monotonic() < deadline, f"{patterns} are not all in\n{text}"
+        await asyncio.sleep(0.2)
+
+
+def drive(script):
+    async def watch():
+        with Subscriber() as subscriber:
+            async with Monitor(subscriber, EmergencyStop()).run_test(size=(80, 24)) as pilot:
+                await script(pilot)
+
+    asyncio.run(watch())
+
+
+def test_health_signals_staleness_and_a_restart(publish):  # noqa: F811
+    def rows(start, end):
+        made = make_rows(start, end, 6)
+        made.values[:] = [0.5, 1, 2, np.nan, np.inf, -4.25]
+        made.values[made.ticks % 100 == 3, 0] = 77  # between samples
+        return made
+
+    info = make_info((*SIGNALS, Signal("model.[bold]x\x1b.output", 1, "N*m", 5)))
+    first = publish(info)
+    first.event(0, "warning", "[/nothing] is markup")
+
+    async def script(pilot):
+        with streaming(first, rows, STATUS):
+            await showing(
+                pilot, r"bench +RUNNING +ARMED .* 1\.00x +gaps 0", "work .* 25% +p50 21 .*max 1234.* period 1000"
+            )
+            await showing(pilot, r"drive +odrive host +500 Hz +1\.2 ms +17", r"\[red\]imu +disconnected", "overruns 4")
+            await showing(pilot, r"position +0\.5 rad", r"joint\.hinge\.position \(rad\)", r" 77 ", r"\[/nothing\] is")
+            await pilot.press("p", "slash", *"OUT", "enter")
+            await showing(pilot, r"output +-4\.25 N\*m", r"model\.\[bold\]x\\x1b\.output", r"joint\.hinge\.position")
+            assert "velocity" not in screen(pilot.app)
+            await pilot.press("escape", "slash", *"gyro", "enter")
+            await showing(pilot, r"gyro +1 2 nan rad/s", r"imu\.tip\.gyro \(rad/s\)")
+            await pilot.press("ctrl+x")
+            await showing(pilot, "NOT stopped")
+        first.close()
+        await showing(pilot, "STALE +was running, armed", r"No data for \d+ s")
+        assert pilot.app.screen.has_class("stale")
+        with streaming(
+            publish(make_info(info.signals)), rows, {**STATUS, "state": "fault", "fault": "too fast", "armed": False}
+        ):
+            await showing(pilot, "FAULT +DISARMED", "Fault: too fast", r"joint\.hinge\.position \(rad\)")
+            assert "NOT stopped" not in screen(pilot.app) and not pilot.app.screen.has_class("stale")
+
+    drive(script)
+
+
+@pytest.fixture
+def rig(configs, tmp_path, wait_for):
+    command = [sys.executable, "-m", "rtsim", "daemon", configs / "pendulum.toml", "--duration", "200s"]
+    with subprocess.Popen([*command, "--set", "telemetry.publish=tcp://127.0.0.1:*"], cwd=tmp_path) as process:
+        try:
+            wait_for(lambda: discovery.running() or process.poll() is not None, 240)
+            assert process.poll() is None
+            yield process
+        finally:
+            process.terminate()
+
+
+def test_a_live_rig_moves_and_the_key_stops_it_even_during_a_search(rig):
+    async def script(pilot):
+        before = await showing(pilot, r"position +(\S+) rad", "pendulum +RUNNING", "[⠁-⣿]{3}")
+        await showing(pilot, rf"▼ hinge.*\n.*position +(?!{re.escape(before[1])} )[-\d]\S* rad")
+        await pilot.press("slash", "h", "ctrl+x")
+        await showing(pilot, "FAULT", "Fault: emergency stop", r"s +fault +emergency stop")
+
+    drive(script)
+    with Client() as client:
+        assert client.status()["fault"] == "emergency stop"
+
+
+def test_the_command_runs_on_a_terminal_and_says_so_off_one(publish, cli):  # noqa: F811
+    ours, theirs = pty.openpty()
+    command, seen = [sys.executable, "-m", "rtsim", "monitor"], b""
+    with (
+        streaming(publish(), status=STATUS),
+        subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs) as process,
+    ):
+        deadline = time.monotonic() + 60
+        while process.poll() is None and time.monotonic() < deadline:
+            seen += os.read(ours, 65536) if select.select([ours], [], [], 0.2)[0] else b""
+            if b"RUNNING" in seen and b"EMERGENCY STOP" in seen:
+                os.write(ours, b"q")
+        process.kill()
+    os.close(ours)
+    os.close(theirs)
+    assert process.returncode == 0
+    piped = cli("monitor")
+    assert piped.returncode == 2 and "needs a terminal" in piped.stderr
