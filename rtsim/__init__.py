@@ -3,28 +3,45 @@
 Names are imported on first use, so that `rtsim ctl` and `rtsim --help` start without numba or pint.
 """
 
-from __future__ import annotations
+from typing import TYPE_CHECKING
 
-import importlib
-from typing import Any
-
+from rtsim.lazy import lazy_names
 from rtsim.version import __version__
 
-_HOMES = {
-    "rtsim.params.errors": ["ConfigError"],
-    "rtsim.params": ["Param"],
-    "rtsim.systems": ["System", "Diagram", "Input", "State", "output", "derivative"],
-    "rtsim.models.plant": ["Plant"],
-    "rtsim.propagator": ["Simulator"],
-    "rtsim.rig": ["load_rig"],
-    "rtsim.telemetry.reader": ["read_log"],
-}
-_HOME_OF = {name: module for module, names in _HOMES.items() for name in names}
+if TYPE_CHECKING:
+    from rtsim.models.plant import Plant
+    from rtsim.multibody.scene import Scene
+    from rtsim.params.errors import ConfigError
+    from rtsim.params.param import Param
+    from rtsim.propagator.simulator import Simulator
+    from rtsim.rig.rig import Rig, load_rig
+    from rtsim.service.client import Client, Refused
+    from rtsim.systems.context import Context, SimulationFault
+    from rtsim.systems.diagram import Diagram
+    from rtsim.systems.events import (
+        after_derivative,
+        after_step,
+        before_derivative,
+        before_step,
+        constraint,
+        derivative,
+        hold,
+        initialize,
+        projection,
+        publish,
+        sample,
+        update,
+    )
+    from rtsim.systems.ports import DelayLine, Input, Output, State, output
+    from rtsim.systems.system import System
+    from rtsim.telemetry.reader import read_log
+    from rtsim.telemetry.subscriber import Subscriber
+    from rtsim.view.viewer import Viewer
 
-__all__ = ["__version__", *_HOME_OF]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOME_OF:
-        raise AttributeError(f"module 'rtsim' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOME_OF[name]), name)
+__all__ = [
+    "Client", "ConfigError", "Context", "DelayLine", "Diagram", "Input", "Output", "Param", "Plant", "Refused", "Rig",
+    "Scene", "SimulationFault", "Simulator", "State", "Subscriber", "System", "Viewer", "__version__",
+    "after_derivative", "after_step", "before_derivative", "before_step", "constraint", "derivative", "hold",
+    "initialize", "load_rig", "output", "projection", "publish", "read_log", "sample", "update",
+]  # fmt: skip
+__getattr__ = lazy_names(__name__)

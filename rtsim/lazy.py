@@ -1,0 +1,30 @@
+"""Lets a package offer names that are imported only on first use, so that a command loads no more than it needs."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import importlib
+import sys
+from collections.abc import Callable
+from typing import Any
+
+
+def lazy_names(package: str) -> Callable[[str], Any]:
+    """A `__getattr__` that serves the names which the package imports under `if TYPE_CHECKING:`."""
+    module = sys.modules[package]
+
+    @functools.cache
+    def homes() -> dict[str, str]:
+        loader: Any = module.__loader__
+        blocks = [node for node in ast.parse(loader.get_source(package)).body if isinstance(node, ast.If)]
+        imports = [node for block in blocks for node in block.body if isinstance(node, ast.ImportFrom)]
+        return {alias.name: str(node.module) for node in imports for alias in node.names}
+
+    def get(name: str) -> Any:
+        if name not in module.__all__:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        value = vars(module)[name] = getattr(importlib.import_module(homes()[name]), name)
+        return value
+
+    return get
