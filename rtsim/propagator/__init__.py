@@ -1,1 +1,14 @@
-"""Integrators, the event schedule and the Simulator."""
+"""Integrators, the event schedule, and Simulator."""
+
+from rtsim.propagator.build import build_program
+from rtsim.propagator.integrators import INTEGRATORS
+from rtsim.propagator.machine import Machine
+from rtsim.propagator.program import Program
+from rtsim.propagator.python_models import PythonModels
+from rtsim.propagator.simulator import Checkpoint, Recording, Simulator
+from rtsim.systems.context import SimulationFault
+
+__all__ = [
+    "INTEGRATORS", "Checkpoint", "Machine", "Program", "PythonModels", "Recording", "SimulationFault", "Simulator",
+    "build_program",
+]  # fmt: skip

@@ -39,15 +39,19 @@ STATUS = 6
 SITE = 7
 """Which message is latched. Its values follow."""
 VALUES = 8
-MOST_VALUES = 8
 PYTHON_STATUS = 16
 """Python's own latch: generated code would overwrite a write to STATUS made while it runs."""
 TRIAL_STEP = 17
 """The adaptive integrator's next step, in seconds."""
 CALLBACK = 18
-"""The address through which generated code calls Python. It and the three after it are no part of a checkpoint."""
-SERVE, JOURNAL, DROPPED = 19, 20, 21
+"""The address through which generated code calls Python. Restoring a checkpoint leaves it as it is."""
+SEED = 19
+LATE = 20
+"""In `words`: how many results came from beside the loop after they were due."""
 HEADER = 24
+
+# Values of SITE that no model raises.
+NOT_FINITE, TOO_STIFF = range(2)
 
 # Values of STAGE.
 ARRIVED, OBSERVED, ACTED = range(3)
@@ -71,7 +75,7 @@ ARRIVED, OBSERVED, ACTED = range(3)
     POSITIONS,
     RATE,  # its derivative
     WORK,  # WORK_ROWS times X_SIZE of scratch
-    TOLERANCE,
+    TOLERANCE,  # in mem
     N_CLOCKS,
     CLOCKS,  # in plan: period_ns, and the slot of a time that the model gives (or 0), for each clock
     NEXT,  # in words: when each clock is next due
@@ -82,11 +86,14 @@ ARRIVED, OBSERVED, ACTED = range(3)
     REQUESTS_SIZE,
     RESULTS,
     RESULTS_SIZE,
+    JOURNAL,
+    JOURNAL_SIZE,
+    SERVE,  # address: Python does the requested jobs at once; 0 if a thread does them
     N_JOBS,
-    JOBS,
-    TEXT,
+    JOBS,  # in plan, and last: what follows the table is room for one result
+    TEXT,  # in words: the length and bytes of the message that Python latched
     LISTS,  # in plan: where each list of calls starts, and where the last ends
-) = range(32)
+) = range(35)
 START_LIST, OBSERVE_LIST, ACT_LIST, ROW_LIST, FINISH_LIST = range(5)
 PLAN_HEADER = LISTS + 6
 WORK_ROWS = 9

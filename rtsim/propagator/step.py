@@ -75,7 +75,7 @@ def _wind(m: Machine, starting: bool) -> int:
         due = plan[k.NEXT] + clock
         if given and (starting or words[due] == now):
             wanted = mem[given] * 1e9 + 0.5
-            words[due] = int(wanted) if now + (not starting) <= wanted < k.NEVER else k.NEVER
+            words[due] = max(int(wanted), now + (not starting)) if now <= wanted < k.NEVER else k.NEVER
         elif words[due] == now and not starting:
             words[due] = now + period if period else k.NEVER
         first = min(first, words[due])
@@ -119,7 +119,7 @@ def _hop(m: Machine, limit_ns: int) -> None:
             total += mem[i]
         if not np.isfinite(total):
             if mem[k.STATUS] < FAULT:
-                mem[k.SITE] = 0.0
+                mem[k.SITE] = k.NOT_FINITE
                 mem[k.VALUES] = end / 1e9
             mem[k.STATUS] = DIVERGED
     words[k.NOW] = end
@@ -139,6 +139,14 @@ def integrate(m: Machine) -> None:
             return
         observe(m)
         act(m)
+
+
+@kernel
+def fire(m: Machine) -> None:
+    """Run the events whose clocks are due, outside the order of a step."""
+    _run(m.words, m.plan, np.int64(k.OBSERVE_LIST))
+    _run(m.words, m.plan, np.int64(k.ACT_LIST))
+    m.words[k.FRESH] = 0
 
 
 @kernel

@@ -6,6 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rtsim.systems.context import Context, SimulationFault
     from rtsim.systems.diagram import Diagram
     from rtsim.systems.events import (
         after_derivative,
@@ -27,12 +28,33 @@ if TYPE_CHECKING:
     from rtsim.systems.view import View
 
 __all__ = [
-    "DelayLine", "Diagram", "External", "Input", "Member", "Output", "State", "System", "View",
-    "after_derivative", "after_step", "before_derivative", "before_step", "constraint", "derivative", "hold",
-    "initialize", "output", "projection", "publish", "sample", "update",
+    "Context",
+    "DelayLine",
+    "Diagram",
+    "External",
+    "Input",
+    "Member",
+    "Output",
+    "SimulationFault",
+    "State",
+    "System",
+    "View",
+    "after_derivative",
+    "after_step",
+    "before_derivative",
+    "before_step",
+    "constraint",
+    "derivative",
+    "hold",
+    "initialize",
+    "output",
+    "projection",
+    "publish",
+    "sample",
+    "update",
 ]  # fmt: skip
 
-_MODULES = ("ports", "events", "system", "diagram", "external", "view")
+_MODULES = ("ports", "events", "system", "diagram", "external", "view", "context")
 
 
 def __getattr__(name: str) -> Any:

@@ -53,9 +53,11 @@ class State(Member):
 class DelayLine(Member):
     """The last `length` values that an event returned for it. `c.NAME[k]` is the one k before the newest."""
 
-    length: int | str | Callable[[Any], int]
+    length: int | str | Callable[[Any], int] | None = None
     size: Size = 1
     unit: Unit = ""
+    span: float | str | Callable[[Any], float] | None = field(default=None, kw_only=True)
+    """In place of a length: how far back it must reach, in seconds, at the period of the event that fills it."""
     initial: Any = field(default=None, kw_only=True)
     """What came before the first value. If left out: zero until there is a first value, and then that value."""
 

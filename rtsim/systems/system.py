@@ -21,7 +21,7 @@ class System(Parameterized):
         description="Run as a Python model: beside the loop, with its outputs one period late, or inside it.",
     )
     debug = Param.boolean(default=False, description="Write a JSON record of the model at each of its steps.")
-    debug_file = Param.string(default=None, description="The file that the records are added to; else stderr.")
+    debug_file = Param.file(default=None, description="The file that the records are added to; else stderr.")
 
     def declare(self) -> Mapping[str, Member]:
         """Members of this instance, by name, beside those of its class. A name may hold dots."""

@@ -1,24 +1,218 @@
-"""`c`, the argument through which a method reads its model."""
+"""`c`, the argument through which a method reads its model. It hands out copies, so reading changes nothing."""
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar
+from dataclasses import dataclass
+from functools import reduce
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from rtsim import compiler
+from rtsim.compiler import Sym, array, path_condition, symbolic
+from rtsim.params.errors import ConfigError, suggest
+from rtsim.systems.events import Phase
+from rtsim.systems.flatten import Found, Kind, Leaf
+from rtsim.systems.members import FILLED, HEAD, RINGS, Action, Port, duplicate
+
+if TYPE_CHECKING:
+    from rtsim.systems.evaluation import Evaluation, Node
 
 T = TypeVar("T")
+MOST_VALUES = 8
+_ORDER: tuple[Kind, ...] = ("input", "state", "parameter", "output")
+_SMOOTH = (Phase.DERIVATIVE, Phase.BEFORE_DERIVATIVE, Phase.AFTER_DERIVATIVE, Phase.PROJECTION)
 
 
-class View(Protocol):
+Reason = str | Callable[..., str]
+
+
+class Alarm(NamedTuple):
+    """A `c.stop` or a `c.fail`."""
+
+    fault: bool
+    text: Reason
+    when: Any
+    values: tuple[Any, ...] = ()
+
+
+class _Short(float):
+    def __format__(self, spec: str) -> str:
+        return float.__format__(self, spec or ".6g")
+
+
+def fill(text: Reason, values: Sequence[float]) -> str:
+    if callable(text):
+        return text(*map(float, values))
+    return text.format(*map(_Short, values)) if len(values) else text
+
+
+def scalar(value: Any) -> Any:
+    """A number as NumPy's, so that it divides by zero and negates a comparison as a signal does."""
+    return value if type(value) is Sym else np.float64(value)
+
+
+@dataclass(frozen=True)
+class History:
+    """A delay line's values. Index 0 is the newest, and an index past either end gives that end."""
+
+    port: Port
+    stored: Any
+    """Its numbers; in a compiled model, only the first of its slots."""
+
+    def __len__(self) -> int:
+        return self.port.length
+
+    def __iter__(self) -> Any:
+        return (self[age] for age in range(len(self)))
+
+    def _at(self, start: int, count: int, index: Any) -> Any:
+        if type(self.stored) is Sym:
+            return self.stored.graph.gather(self.stored.data + start, count, index)
+        ring = self.stored[start : start + count]
+        return symbolic(ring)[index] if type(index) is Sym else ring[int(index)]
+
+    def __getitem__(self, age: Any) -> Any:
+        size = self.port.length + 1
+        age = np.fmax(np.fmin(np.floor(age), self._at(FILLED, 1, 0) - 1), 0.0)
+        index = self._at(HEAD, 1, 0) - 1 - age
+        index = index + size * (index < 0)
+        values = [self._at(RINGS + i * size, size, index) for i in range(self.port.size or 1)]
+        return scalar(values[0]) if len(values) == 1 else array(values)
+
+
+class View:
     """`c.NAME` or `c["NAME"]` is an input, state, parameter or output of the model, or one of their named elements."""
 
-    time: Any
-    dt: float
+    _evaluation: Evaluation
+    _leaf: Leaf
+    _reader: Node | None
+    _action: Action | None
+    _dt: float | None
+    _alarms: list[Alarm]
+    _draws: list[int]
 
-    def __getattr__(self, name: str) -> Any: ...
-    def __getitem__(self, name: str) -> Any: ...
-    def connected(self, name: str) -> bool: ...
-    def cached(self, compute: Callable[[View], T]) -> T: ...
-    def normal(self, size: int = 1) -> Any: ...
-    def uniform(self, size: int = 1) -> Any: ...
-    def stop(self, reason: str, when: Any = True, values: Sequence[Any] = ()) -> None: ...
-    def fail(self, reason: str, when: Any = True, values: Sequence[Any] = ()) -> None: ...
+    def __init__(
+        self,
+        evaluation: Evaluation,
+        leaf: Leaf,
+        reader: Node | None,
+        action: Action | None = None,
+        dt: float | None = None,
+        alarms: list[Alarm] | None = None,
+    ) -> None:
+        vars(self).update(_evaluation=evaluation, _leaf=leaf, _reader=reader, _action=action, _dt=dt, _draws=[0])
+        vars(self)["_alarms"] = [] if alarms is None else alarms
+
+    def __getattribute__(self, name: str) -> Any:
+        """A model's own names come before those of this class, but for `time`."""
+        if name[0] == "_" or name == "time":
+            return object.__getattribute__(self, name)
+        members = self._leaf.members
+        if name in _OWN and not (name in members.params or name in members.inputs or name in members.states):
+            return object.__getattribute__(self, name)
+        return self[name]
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise ConfigError(f'c.{name} cannot be assigned; return the new value from a method marked @update("{name}")')
+
+    def __getitem__(self, name: str) -> Any:
+        return self._value(self._leaf.find(name, _ORDER) or self._labelled(name))
+
+    def _value(self, found: Found) -> Any:
+        value = self._evaluation.read(found._replace(element=None), self._reader)
+        if found.port.length:
+            return History(found.port, value)
+        if found.port.abstract:
+            publishing = self._action and self._action.phase is Phase.PUBLISH
+            return duplicate(value) if publishing and found.kind == "state" else value
+        if found.element is not None:
+            return scalar(value[found.element])
+        if found.kind != "parameter" and len(value) == 1:
+            return scalar(value[0])
+        if isinstance(value, np.ndarray) and value.dtype.kind in "fO":
+            return symbolic(value).copy() if self._evaluation.graph is not None else value.copy()
+        return scalar(value) if type(value) is float else value
+
+    def _labelled(self, label: str) -> Found:
+        members = self._leaf.members
+        ports = [*members.inputs.values(), *members.states.values()]
+        owners = [f"{port.name}.{label}" for port in ports if label in port.labels]
+        if len(owners) == 1 and (found := self._leaf.find(owners[0], _ORDER)):
+            return found
+        if owners:
+            raise ConfigError(f'"{label}" names an element of more than one vector; write c["{owners[0]}"]')
+        known = {*self._leaf.names(_ORDER), *(label for port in ports for label in port.labels), "time", "dt"}
+        raise ConfigError(f'{type(members.system).__name__} has no "{label}"; {suggest(label, known)}')
+
+    @property
+    def time(self) -> Any:
+        return scalar(self._evaluation.read_time(self._reader))
+
+    @property
+    def dt(self) -> float:
+        """This event's period, or the step if it has none."""
+        return self._dt or self._evaluation.flat.step
+
+    def connected(self, name: str) -> bool:
+        """Whether anything feeds an input."""
+        found = self._leaf.find(name, ("input",))
+        if found is None:
+            raise ConfigError(f'there is no input "{name}"; {suggest(name, self._leaf.members.inputs)}')
+        return self._evaluation.is_fed(found, self._reader)
+
+    def cached(self, compute: Callable[[View], T]) -> T:
+        """`compute(c)`, shared by all of the model's methods for as long as what it read stays the same."""
+        result: T = self._evaluation.cached(self._leaf, compute, self._reader)
+        return result
+
+    def normal(self, size: int = 1) -> Any:
+        """Standard normal noise, which depends only on the seed, the model's path, the event and the time."""
+        return self._noise(compiler.normal, size)
+
+    def uniform(self, size: int = 1) -> Any:
+        """Noise between 0 and 1."""
+        return self._noise(compiler.uniform, size)
+
+    def _noise(self, draw: Callable[[Any, Any], Any], size: int) -> Any:
+        if self._action is None or self._action.phase in _SMOOTH:
+            raise ConfigError("noise can be drawn only in an event; hold it in a state with @sample, and read that")
+        key = compiler.uniform(self._evaluation.read_seed(), self._evaluation.read_time(None))
+        name = self._leaf.key(self._action.name).encode()
+        first = int.from_bytes(hashlib.blake2b(name, digest_size=6).digest(), "little") + self._draws[0]
+        self._draws[0] += size
+        values = [draw(key, float(first + i)) for i in range(size)]
+        return scalar(values[0]) if size == 1 else array(values)
+
+    def stop(self, reason: Reason, when: Any = True, values: Sequence[Any] = ()) -> None:
+        """End the run in order. Each "{}" in the reason is filled from `values`; a function is called with them."""
+        self._alarm(False, reason, when, values)
+
+    def fail(self, reason: Reason, when: Any = True, values: Sequence[Any] = ()) -> None:
+        """End the run with a fault."""
+        self._alarm(True, reason, when, values)
+
+    def _alarm(self, fault: bool, text: Reason, when: Any, values: Sequence[Any]) -> None:
+        if self._action is None:
+            raise ConfigError("only an event can end the run; move c.stop or c.fail to a @publish method")
+        if not isinstance(values, list | tuple) or len(values) > MOST_VALUES or any(map(np.ndim, values)):
+            raise ConfigError(f"values= takes a tuple of up to {MOST_VALUES} single numbers")
+        try:
+            if isinstance(text, str):
+                fill(text, [0.0] * len(values))
+        except (LookupError, ValueError) as error:
+            raise ConfigError(f'"{text}" does not fit its values ({error}); write one {{}} for each') from None
+        when = np.logical_and(reduce(np.logical_or, array(when).flat if np.ndim(when) else [when]), path_condition())
+        repeated = any(alarm.text == text and alarm.when is when for alarm in self._alarms)
+        if (type(when) is Sym or when) and not repeated:
+            numbers = tuple(value if type(value) is Sym else float(value) for value in values)
+            self._alarms.append(Alarm(fault, text, when if type(when) is Sym else 1.0, numbers))
+
+
+_OWN = frozenset(vars(View))

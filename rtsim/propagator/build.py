@@ -1,0 +1,123 @@
+"""From a system to a Program."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Literal
+
+import numpy as np
+
+from rtsim.compiler import MachineCode, compile_functions
+from rtsim.params.errors import ConfigError, Problems, suggest
+from rtsim.propagator import exchange
+from rtsim.propagator import machine as k
+from rtsim.propagator.assembly import Assembly
+from rtsim.propagator.clocks import Clocks
+from rtsim.propagator.integrators import INTEGRATORS, LOCATE
+from rtsim.propagator.machine import Words
+from rtsim.propagator.placement import Placements
+from rtsim.propagator.program import Program
+from rtsim.systems.context import Context
+from rtsim.systems.evaluation import Untraceable
+from rtsim.systems.flatten import Flat, Found
+from rtsim.systems.system import System
+
+MAX_SUBSTEPS = 1_000_000
+
+
+def build_program(
+    system: System | Context,
+    *,
+    step_ns: int = 1_000_000,
+    integrator: str = "rk4",
+    substeps: int = 1,
+    tolerance: float = 1e-9,
+    seed: int = 0,
+    signals: Mapping[str, str] | None = None,
+    protected: Collection[str] = (),
+    injectable: bool = False,
+    aligned: bool = True,
+    python: Literal["beside", "inside"] = "beside",
+) -> Program:
+    """Check, trace and compile a system, which starts from its initial values or from a context's.
+
+    `signals` maps names to the paths of ports; left out, every declared output is one. If `aligned`, periods must be
+    multiples of the step. `python` is where a model runs that cannot be compiled and has no setting of its own.
+    """
+    if integrator not in INTEGRATORS:
+        raise ConfigError(f'there is no integrator "{integrator}"; {suggest(integrator, INTEGRATORS)}')
+    if not (isinstance(substeps, int) and 1 <= substeps <= MAX_SUBSTEPS):
+        raise ConfigError(f"substeps is {substeps!r}; give a whole number from 1 to {MAX_SUBSTEPS:,}")
+    if not 1 <= step_ns <= 10**18 or not tolerance > 0:
+        raise ConfigError("the step must be from 1 ns to 1e9 s and the tolerance above zero; check both")
+    context = system.at_step(step_ns / 1e9) if isinstance(system, Context) else Context(system, step=step_ns / 1e9)
+    if context.time:
+        raise ConfigError(f"the context's time is {context.time:g} s, but a run starts at 0; set context.time = 0")
+    ports = _find_signals(context.flat, signals)
+    injected = [name for name in ports if name not in protected] if injectable else []
+    placements = Placements(context.flat, python)
+    while True:
+        placements.check()
+        try:
+            assembly = Assembly(context, placements, Clocks(step_ns, aligned))
+            assembly.assemble(ports, dict.fromkeys(injected), integrator == "semi_implicit_euler")
+            break
+        except Untraceable as failure:
+            placements.give_way(failure)
+    assembly.share_derivative()
+    code = compile_functions({str(number): stores for number, stores in enumerate(assembly.functions)})
+    plan = _plan(assembly, code)
+    plan[[k.STEPPER, k.SUBSTEPS]] = INTEGRATORS[integrator].address, substeps
+    plan[k.TOLERANCE] = assembly.layout.hold([tolerance])
+    image = assembly.layout.image()
+    image[[k.SEED, k.TRIAL_STEP]] = seed % 2**53, step_ns / 1e9
+    plan[k.MEM_SIZE] = len(image)
+    return Program(assembly, code, plan, image)
+
+
+def _find_signals(flat: Flat, signals: Mapping[str, str] | None) -> dict[str, Found]:
+    if signals is None:
+        paths = [leaf.key(name) for leaf in flat.leaves.values() for name in leaf.members.outputs]
+        signals = {path: path for path in (*flat.outputs, *paths)}
+    found, problems = {}, Problems()
+    for name, path in signals.items():
+        with problems.gather():
+            found[name] = flat.find(path, ("output", "input", "state"))
+    problems.raise_if_any()
+    return {name: end for name, end in found.items() if not end.port.abstract and not end.port.length}
+
+
+def _plan(assembly: Assembly, code: MachineCode) -> Words:
+    plan, clocks = [0] * k.PLAN_HEADER, assembly.clocks.numbers
+
+    def append(slot: int, numbers: list[int]) -> None:
+        plan[slot] = len(plan)
+        plan.extend(numbers)
+
+    for slot, value in assembly.header.items():
+        plan[slot] = value
+    for slot, function in assembly.hooks.items():
+        plan[slot] = code.address(str(function))
+    for which in sorted(assembly.lists):
+        append(k.LISTS + which, [])
+        for clock, target, argument in assembly.lists[which]:
+            address = code.address(str(target)) if isinstance(target, int) else target.address if target else k.EVALUATE
+            plan.extend([clock, address, argument])
+    append(k.LISTS + len(assembly.lists), [])
+    append(k.CLOCKS, [n for clock in clocks for n in (clock.period_ns, assembly.given_slots.get(clock, 0))])
+    append(k.WITNESS_CLOCKS, assembly.witness_clocks)
+    append(k.JOBS, [number for row in assembly.job_rows for number in row])
+    if assembly.jobs or assembly.tracing.calls:
+        plan.extend(
+            [0] * (4 + max([exchange.TEXT_BYTES // 8, *(row[exchange.LIVE_SIZE] for row in assembly.job_rows)]))
+        )
+        plan[k.TEXT] = assembly.layout.reserve(1 + exchange.TEXT_BYTES // 8)
+    plan[k.NEXT] = assembly.layout.hold([clock.first_ns for clock in clocks], np.int64)
+    plan[k.LOCATOR] = LOCATE.address if assembly.witness_clocks else 0
+    plan[k.N_CLOCKS], plan[k.N_WITNESSES], plan[k.N_JOBS] = (
+        len(clocks),
+        len(assembly.witness_clocks),
+        len(assembly.jobs),
+    )
+    plan[k.STEP_NS], plan[k.PLAN_SIZE] = assembly.clocks.step_ns, len(plan)
+    return np.array(plan, np.int64)

@@ -1,0 +1,138 @@
+"""Decides which models are compiled and which run as Python, and keeps the reasons."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from rtsim.params.errors import NOWHERE, Place, Problems
+from rtsim.systems.effects import Reading, read_method
+from rtsim.systems.evaluation import Untraceable
+from rtsim.systems.events import Phase
+from rtsim.systems.flatten import Flat, Leaf
+from rtsim.systems.members import Action, Checker, Port, place_of
+
+Where = Literal["compiled", "beside", "inside"]
+BESIDE_PHASES = (Phase.BEFORE_STEP, Phase.SAMPLE, Phase.UNRESTRICTED, Phase.DISCRETE)
+_ASK = 'give it python = "inside"'
+
+
+@dataclass
+class Placement:
+    """How one model runs."""
+
+    name: str
+    where: Where = "compiled"
+    reason: str = ""
+    """Why it is not compiled."""
+    place: Place = NOWHERE
+    publishes: list[str] = field(default_factory=list)
+    """Its publishes that run as Python, on a copy of the signals."""
+    delay_ns: int = 0
+    """How late its outputs are, if it runs beside the loop."""
+    integers_in_memory: bool = False
+
+    def __str__(self) -> str:
+        if self.where == "compiled":
+            outside = f", but for its publishes ({', '.join(self.publishes)}), which run as Python outside the tick"
+            return f"{self.name}: compiled{outside if self.publishes else ''}"
+        delay = f", with its outputs {self.delay_ns / 1e6:g} ms late" if self.delay_ns else ""
+        where = f"{self.place}: " if self.place.file else ""
+        return f"{self.name}: Python, {self.where} the loop{delay} ({where}{self.reason})"
+
+
+def _helpers(leaf: Leaf) -> list[Port]:
+    return [port for action in leaf.members.actions for port in (action.times, action.crossing) if port]
+
+
+class Placements:
+    def __init__(self, flat: Flat, default: Where) -> None:
+        self._flat, self._default = flat, default
+        self._readings: dict[tuple[str, int], Reading] = {}
+        self.of = {leaf: Placement(leaf.title, integers_in_memory=leaf.is_users) for leaf in flat.leaves.values()}
+        for leaf, placement in self.of.items():
+            if why := self._why_python(leaf):
+                self._demote(leaf, *why)
+            for action in leaf.members.actions:
+                if action.phase is Phase.PUBLISH and not self._only_watches(leaf, action):
+                    placement.publishes.append(action.name)
+
+    def give_way(self, failure: Untraceable) -> None:
+        """Ask less of the tracer for the model that it failed on."""
+        leaf, placement = failure.leaf, self.of[failure.leaf]
+        publishes = [action.name for action in leaf.members.actions if action.phase is Phase.PUBLISH]
+        if placement.integers_in_memory and any(type(getattr(leaf.system, n)) is int for n in leaf.members.params):
+            placement.integers_in_memory = False
+        elif failure.member in publishes and failure.member not in placement.publishes:
+            placement.publishes.append(failure.member)
+        else:
+            self._demote(leaf, failure.reason, failure.place)
+
+    def names_read(self, leaf: Leaf, functions: Iterable[object] | None = None) -> set[str]:
+        """The names in these methods, or in all of the model's, and in those of the outputs that they name."""
+        members = leaf.members
+        if functions is None:
+            functions = [member.function for member in (*members.outputs.values(), *members.actions, *_helpers(leaf))]
+        names: set[str] = set()
+        waiting = list(functions)
+        while waiting:
+            fresh = self._reading(leaf, waiting.pop()).names - names
+            names |= fresh
+            waiting += [members.outputs[name].function for name in fresh & members.outputs.keys()]
+        return names
+
+    def check(self) -> None:
+        """Refuse what cannot be done beside the loop."""
+        problems = Problems()
+        for leaf, placement in self.of.items():
+            for action in leaf.members.actions if placement.where == "beside" else ():
+                timed_by_model = action.times or action.crossing
+                if timed_by_model or not (
+                    action.phase in (Phase.INITIALIZE, Phase.PUBLISH)
+                    or (action.phase in BESIDE_PHASES and action.regular)
+                ):
+                    problems.add(
+                        f"{leaf.title} cannot be compiled ({placement.reason}), and its {action.name} cannot run "
+                        f"beside the loop, where only outputs, publishes and periodic updates can; rewrite it, or {_ASK}",
+                        placement.place if placement.place.file else place_of(action.function),
+                    )
+                    break
+            for name, wires in leaf.wires.items():
+                source = wires[0].source
+                if source.port.abstract and self.of[source.leaf].where != placement.where:
+                    problems.add(
+                        f"{source.path} passes an object to {leaf.key(name)}, but one runs inside the loop and the "
+                        "other beside it; give both the same python setting",
+                        wires[0].place,
+                    )
+        problems.raise_if_any()
+
+    def _demote(self, leaf: Leaf, reason: str, place: Place) -> None:
+        placement, asked = self.of[leaf], leaf.system.python
+        placement.where = asked if asked in ("beside", "inside") else self._default
+        placement.reason, placement.place = reason, place
+
+    def _reading(self, leaf: Leaf, function: object) -> Reading:
+        key = (leaf.path, id(function))
+        if key not in self._readings:
+            self._readings[key] = read_method(function, leaf.system)
+        return self._readings[key]
+
+    def _why_python(self, leaf: Leaf) -> tuple[str, Place] | None:
+        members = leaf.members
+        if leaf.system.python in ("beside", "inside"):
+            return "it was asked to", leaf.system.place("python")
+        for port in (*members.states.values(), *members.outputs.values(), *map(members.inputs.get, leaf.wires)):
+            if port and port.abstract:
+                return f'"{port.name}" holds a Python object', NOWHERE
+        acting = [action for action in members.actions if action.phase is not Phase.PUBLISH]
+        for member in (*members.outputs.values(), *acting, *_helpers(leaf)) if leaf.is_users else ():
+            if effect := self._reading(leaf, member.function).effect:
+                return effect
+        return None
+
+    def _only_watches(self, leaf: Leaf, action: Action) -> bool:
+        """Whether a publish is there to end the run, and does nothing else."""
+        reading = self._reading(leaf, action.function)
+        return not reading.effect and (isinstance(action.function, Checker) or bool(reading.names & {"stop", "fail"}))

@@ -1,0 +1,219 @@
+"""A compiled system. It never changes; each run has a Machine of its own."""
+
+from __future__ import annotations
+
+import copy
+import hashlib
+import struct
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rtsim.compiler import MachineCode
+from rtsim.params.errors import ConfigError, suggest
+from rtsim.propagator import machine as k
+from rtsim.propagator.layout import HANDLE, Region
+from rtsim.propagator.machine import Floats, Machine, Words
+from rtsim.propagator.python_models import PythonModels
+from rtsim.systems.context import Context, check_changeable, replaced
+from rtsim.systems.external import External
+from rtsim.systems.flatten import Found
+from rtsim.systems.view import fill
+
+if TYPE_CHECKING:
+    from rtsim.propagator.assembly import Assembly
+
+CHECKPOINT_FORMAT = 1
+_CHECKPOINT_HEADER = struct.Struct("<4sI16s")
+
+
+class Program:
+    def __init__(self, assembly: Assembly, code: MachineCode, plan: Words, image: Floats) -> None:
+        self.context = assembly.context
+        """What every run starts from."""
+        self.step_ns = assembly.clocks.step_ns
+        self.signals = assembly.signals
+        self.row = assembly.row
+        self.regions = assembly.layout.regions
+        self.fault_slots = assembly.tracing.fault_slots
+        """For each signal that a fault may touch, the first slots of its scale and of its offset."""
+        self.report = list(assembly.placements.of.values())
+        """How each model runs. `str()` of an item is a line for people."""
+        self.forced = {
+            leaf.key(action.name): assembly.clocks.number(assembly.clocks.of(leaf, action))
+            for leaf in self.context.flat.leaves.values()
+            for action in leaf.members.actions
+            if action.on == "force"
+        }
+        self.settable = {
+            key: region.found.port.unit for key, region in self.regions.items() if region.found.kind != "state"
+        }
+        """The unit of each parameter and fixed input that can be set during a run."""
+        self._placements, self._sites = assembly.placements.of, assembly.sites
+        self._python = assembly.jobs, assembly.tracing.calls, assembly.handles
+        self._code, self._plan, self._image = code, plan, image
+        self._models: dict[int, PythonModels] = {}
+        shape = (
+            [(key, region.slot, region.form.shape) for key, region in self.regions.items()],
+            len(image),
+            self.step_ns,
+        )
+        self._header = _CHECKPOINT_HEADER.pack(
+            b"RTCK", CHECKPOINT_FORMAT, hashlib.sha256(repr(shape).encode()).digest()
+        )
+        for leaf, placement in self._placements.items():
+            for name in leaf.members.params if placement.where == "compiled" else ():
+                if leaf.key(name) in self.context.values and not self._is_read(leaf.key(name), assembly):
+                    raise _folded(leaf.key(name), name)
+
+    @staticmethod
+    def _is_read(key: str, assembly: Assembly) -> bool:
+        return ("value", key) in assembly.tracing.memo
+
+    def new_machine(self) -> Machine:
+        """Memory for one run, with every page touched. Keep the program for as long as the machine is used."""
+        mem = self._image.copy()
+        machine = Machine(mem, mem.view(np.int64), self._plan.copy())
+        if self._plan[k.TEXT]:
+            self._models[mem.ctypes.data] = PythonModels(machine, self.context, *self._python)
+        return machine
+
+    def python_models(self, machine: Machine) -> PythonModels | None:
+        """What runs a machine's Python models and publishes, if it has any."""
+        return self._models.get(machine.mem.ctypes.data)
+
+    def release(self, machine: Machine) -> None:
+        """Forget a machine that will not run again."""
+        self._models.pop(machine.mem.ctypes.data, None)
+
+    def reset(self, machine: Machine, keep_time: bool = False, seed: int | None = None) -> None:
+        """Go back to the start. With `keep_time`, only the models' states do, and their initialisation runs again."""
+        if keep_time:
+            for region in self.regions.values():
+                if region.found.kind == "state" and not isinstance(region.found.leaf.system, External):
+                    machine.mem[region.slots] = self._image[region.slots]
+            header = [k.STARTED, k.FRESH, k.STATUS, k.PYTHON_STATUS, k.TRIAL_STEP]
+            machine.words[header] = self._image.view(np.int64)[header]
+        else:
+            self._load(machine, self._image)
+        if seed is not None:
+            machine.mem[k.SEED] = seed % 2**53
+        if models := self.python_models(machine):
+            models.reset(keep_time)
+
+    def checkpoint(self, machine: Machine | Floats) -> bytes:
+        """All of a machine's numbers, from the machine or from a copy of its `mem`. Python objects are not in it."""
+        mem = (machine.mem if isinstance(machine, Machine) else machine).copy()
+        mem[k.CALLBACK] = 0.0
+        return self._header + mem.tobytes()
+
+    def restore(self, machine: Machine, checkpoint: bytes) -> None:
+        if not checkpoint.startswith(self._header) or len(checkpoint) != len(self._header) + self._image.nbytes:
+            raise ConfigError("the checkpoint is damaged, or is of other models or another version; make a new one")
+        self._load(machine, np.frombuffer(checkpoint, np.float64, offset=len(self._header)))
+
+    @staticmethod
+    def _load(machine: Machine, numbers: Floats) -> None:
+        callback = machine.mem[k.CALLBACK]
+        machine.mem[:] = numbers
+        machine.mem[k.CALLBACK] = callback
+
+    def external_slot(self, path: str) -> int:
+        """The first slot of the External at `path`."""
+        leaves = self.context.flat.leaves
+        externals = (name for name, leaf in leaves.items() if isinstance(leaf.system, External))
+        if path not in leaves or not isinstance(leaves[path].system, External):
+            raise ConfigError(f'there is no External "{path}"; {suggest(path, externals)}')
+        return self.regions[leaves[path].key("value")].slot
+
+    def slots(self, name: str) -> slice:
+        """Where a parameter or fixed input that can be set lives."""
+        return self._settable(name)[0].slots
+
+    def encode(self, name: str, value: Any, machine: Machine | None = None) -> list[tuple[int, float]]:
+        """The writes that set a parameter or fixed input. Given a machine, checks across fields use its values."""
+        region, found = self._settable(name)
+        if found.kind != "parameter":
+            return self._writes(region, found, value)
+        system, mem = copy.copy(found.leaf.system), self._image if machine is None else machine.mem
+        for other in found.leaf.members.params:
+            if held := self.regions.get(found.leaf.key(other)):
+                vars(system)[other] = held.form.decode(mem[held.slots])
+        numbers = system.validated(found.port.name, value)
+        if numbers is None or np.shape(numbers) != region.form.shape:
+            raise ConfigError(f"{name} cannot change its size in a run; give {region.form.size} values")
+        return list(enumerate(np.array(numbers, float).reshape(-1).tolist(), region.slot))
+
+    def encode_state(self, found: Found, value: Any) -> list[tuple[int, float]]:
+        """The writes that set a state, or one element of it."""
+        if found.port.abstract or self._placements[found.leaf].where == "beside":
+            raise ConfigError(
+                f"{found.key} is kept by Python, and cannot be set in a run; start from a Context that has it"
+            )
+        return self._writes(self.regions[found.key], found, value)
+
+    def _writes(self, region: Region, found: Found, value: Any) -> list[tuple[int, float]]:
+        numbers = replaced(found, self._image[region.slots], value).tolist()
+        if len(numbers) != region.form.size:
+            raise ConfigError(f"{found.key} cannot change its size in a run; give {region.form.size} values")
+        return [(region.slot + i, x) for i, x in enumerate(numbers) if found.element in (None, i)]
+
+    def _settable(self, name: str) -> tuple[Region, Found]:
+        if name in self.settable:
+            return self.regions[name], self.regions[name].found
+        try:
+            found = self.context.flat.fixable.get(name) or self.context.flat.find(name, ("parameter", "input"))
+        except ConfigError:
+            raise ConfigError(
+                f'there is no parameter or fixed input "{name}"; {suggest(name, self.settable)}'
+            ) from None
+        if found.kind == "parameter":
+            check_changeable(found)
+            raise _folded(name, found.port.name)
+        if found.key in self.settable:
+            return self.regions[found.key], found
+        if wires := found.leaf.wires.get(found.port.name):
+            raise ConfigError(f"{name} is fed by {wires[0].source.path}, so it cannot be set; set what feeds it")
+        raise ConfigError(
+            f"{name} is not read from memory, so it cannot be set in a run; fix it to a number before the run"
+        )
+
+    def values(self, machine: Machine) -> Mapping[str, Any]:
+        """A Context's `values` for the machine as it is now."""
+        held = {
+            key: region.form.decode(machine.mem[region.slots])
+            for key, region in self.regions.items()
+            if region.form != HANDLE
+            and (region.found.kind != "input" or key in self.context.values or self._moved(machine, region))
+        }
+        models = self.python_models(machine)
+        return {**self.context.values, **held, **(models.abstract_states(self.regions) if models else {})}
+
+    def _moved(self, machine: Machine, region: Region) -> bool:
+        return not np.array_equal(machine.mem[region.slots], self._image[region.slots])
+
+    def context_of(self, machine: Machine) -> Context:
+        return self.context.holding(self.values(machine), float(machine.mem[k.TIME]), float(machine.mem[k.SEED]))
+
+    def message(self, machine: Machine) -> str | None:
+        """The reason for the stop or fault that is latched."""
+        mem, text = machine.mem, machine.plan[k.TEXT]
+        if mem[k.PYTHON_STATUS] >= max(min(mem[k.STATUS], k.FAULT), k.STOPPED):
+            return mem[text + 1 :].tobytes()[: machine.words[text]].decode(errors="replace")
+        if mem[k.STATUS] == k.RUNNING:
+            return None
+        site = self._sites[int(mem[k.SITE])]
+        message = site.prefix + fill(site.text, mem[k.VALUES : k.VALUES + site.values].tolist())
+        if mem[k.SITE] != k.NOT_FINITE:
+            return message
+        moving = [r for r in self.regions.values() if r.found.port.name in r.found.leaf.members.continuous]
+        broken = [region.found.key for region in moving if not np.isfinite(mem[region.slots]).all()]
+        return f"{'the state' if not broken else broken[0]} {message}"
+
+
+def _folded(key: str, name: str) -> ConfigError:
+    return ConfigError(
+        f"{key} was built into the compiled code, or is not used by it, so it cannot be set in a run; "
+        f"give it before the run, or in your own model read it as c.{name}"
+    )

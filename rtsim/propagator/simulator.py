@@ -1,0 +1,234 @@
+"""Runs a system or a rig as fast as it goes, in this process, with the kernels that run it in real time."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rtsim.params import to_si
+from rtsim.params.errors import ConfigError, suggest
+from rtsim.propagator import machine as k
+from rtsim.propagator import step
+from rtsim.propagator.build import build_program
+from rtsim.propagator.layout import HANDLE
+from rtsim.propagator.machine import Floats
+from rtsim.propagator.program import Program
+from rtsim.systems.context import Context, SimulationFault
+from rtsim.systems.system import System
+
+# Python handles signals, such as Ctrl-C, between stretches of this many steps.
+_STRETCH = 20_000
+_NO_COLUMNS, _NO_ROWS = np.zeros(0, np.int64), np.zeros((0, 1))
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A simulation at one instant. It can be pickled if the models' abstract states can."""
+
+    numbers: bytes
+    objects: Any = None
+
+
+class Recording(Mapping[str, Floats]):
+    """Signals at each step, as a log has them: row k is at `time[k]`, after that step's updates."""
+
+    def __init__(self, rows: Floats, columns: Mapping[str, slice]) -> None:
+        self.time = rows[:, 0]
+        self._rows, self._columns = rows, columns
+
+    def __getitem__(self, name: str) -> Floats:
+        values = self._rows[:, self._columns[name]]
+        return values[:, 0] if values.shape[1] == 1 else values
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __len__(self) -> int:
+        return len(self._columns)
+
+
+class Simulator:
+    """Takes a System, a Context, a rig, or the `program` of another simulator, which is then not compiled again.
+
+    `values` are set before the start. The other options are for a System or a Context; a rig has its own.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        values: Mapping[str, Any] | None = None,
+        *,
+        step: float | str | None = None,
+        integrator: str | None = None,
+        substeps: int | None = None,
+        tolerance: float | None = None,
+        seed: int | None = None,
+    ) -> None:
+        step_ns = None if step is None else _nanoseconds(step)
+        chosen = {"step_ns": step_ns, "integrator": integrator, "substeps": substeps, "tolerance": tolerance}
+        options: dict[str, Any] = {name: value for name, value in chosen.items() if value is not None}
+        if isinstance(model, System | Context):
+            context = model.copy() if isinstance(model, Context) else Context(model)
+            for name, value in (values or {}).items():
+                context[name] = value
+            self.program, values = build_program(context, aligned=False, python="inside", **options), None
+        else:
+            self.program = getattr(model, "program", model)
+            if not isinstance(self.program, Program):
+                raise ConfigError(f"{model!r} cannot be simulated; pass an instance of a System class, or a rig")
+            if options:
+                name = next(iter(options)).removesuffix("_ns")
+                raise ConfigError(
+                    f"{name} cannot be chosen for what is compiled already; set it in the rig's [executive]"
+                )
+        self.machine = self.program.new_machine()
+        weakref.finalize(self, self.program.release, self.machine)
+        self._models = self.program.python_models(self.machine)
+        self._seed, self._values = seed, dict(values or {})
+        self.reset()
+
+    @property
+    def time(self) -> float:
+        return float(self.machine.mem[k.TIME])
+
+    @property
+    def stop_reason(self) -> str | None:
+        """Why a model ended the last advance early, if one did."""
+        return self.program.message(self.machine) if self._status() == k.STOPPED else None
+
+    @property
+    def context(self) -> Context:
+        """A copy of the present state."""
+        return self.program.context_of(self.machine)
+
+    def reset(self, seed: int | None = None) -> None:
+        """Go back to the start, and undo every `set`. Nothing is compiled again."""
+        self.program.reset(self.machine, seed=self._seed if seed is None else seed)
+        for name, value in self._values.items():
+            self.set(name, value)
+        self._row_is_fresh = False
+
+    def advance_to(self, time: float | str, record: bool | str | Iterable[str] = False) -> Recording:
+        """Run until the publishes at `time` are done and its updates are next, or until a model stops the run.
+
+        Returns the signals or states named in `record` (True: every signal) at each step that was taken.
+        """
+        mem, words, plan = self.machine
+        until = _nanoseconds(time)
+        if until < words[k.NOW]:
+            raise ConfigError(f"the time is {self.time:g} s, which is past {until / 1e9:g} s; call reset() to go back")
+        slots, columns = self._columns(record)
+        self._resume()
+        stretches = []
+        while True:
+            end = min(until, (int(words[k.NOW]) // self.program.step_ns + _STRETCH) * self.program.step_ns)
+            count = (end - int(words[k.NOW])) // self.program.step_ns + 1
+            rows = np.empty((count, 1 + len(slots))) if len(slots) else _NO_ROWS
+            stretches.append(rows[: step.advance(mem, plan, end, slots, rows)])
+            if end == until or self._status() != k.RUNNING:
+                break
+        self._raise_fault()
+        return Recording(stretches[0] if len(stretches) == 1 else np.concatenate(stretches), columns)
+
+    def force(self, *events: str) -> None:
+        """Run these events that were declared with on="force", or all of them, now."""
+        forced = self.program.forced
+        for name in events:
+            if name not in forced:
+                raise ConfigError(f'there is no event "{name}" with on="force"; {suggest(name, forced)}')
+        _, words, plan = self.machine
+        if not words[k.STARTED]:
+            self.advance_to(0.0)
+        self._resume()
+        due = words[plan[k.NEXT] : plan[k.NEXT] + plan[k.N_CLOCKS]]
+        before, due[:] = due.copy(), k.NEVER
+        due[[forced[name] for name in events or forced]] = words[k.NOW]
+        step.fire(self.machine)
+        due[:] = before
+        self._raise_fault()
+
+    def __getitem__(self, name: str) -> Any:
+        """A signal, or any output, input, state or parameter: a float, or an array for a vector."""
+        if signal := self.program.signals.get(name):
+            if not self._row_is_fresh:
+                before = self._status()
+                step.write_row(self.machine)
+                self._row_is_fresh = True
+                if before < k.FAULT:
+                    self._raise_fault()
+            values = self.machine.mem[self.program.row][signal.columns]
+            return float(values[0]) if signal.size == 1 else values.copy()
+        if name not in self.program.regions:
+            try:
+                self.program.context.flat.find(name)
+            except ConfigError:
+                known = {*self.program.signals, *self.program.regions}
+                raise ConfigError(f'there is no signal "{name}"; {suggest(name, known)}') from None
+        return self.context[name]
+
+    def set(self, name: str, value: Any) -> None:
+        """Change a parameter, a fixed input or a state."""
+        program = self.program
+        try:
+            state = None if name in program.settable else program.context.flat.find(name, ("state",))
+        except ConfigError:
+            state = None
+        for slot, number in program.encode_state(state, value) if state else program.encode(name, value, self.machine):
+            self.machine.mem[slot] = number
+        self.machine.words[k.FRESH] = 0
+        self._row_is_fresh = False
+
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(self.program.checkpoint(self.machine), self._models.save() if self._models else None)
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        """Go on exactly as the simulation that made the checkpoint would have."""
+        self.program.restore(self.machine, checkpoint.numbers)
+        if self._models:
+            self._models.restore(checkpoint.objects)
+        self._row_is_fresh = False
+
+    def _status(self) -> int:
+        return int(max(self.machine.mem[k.STATUS], self.machine.mem[k.PYTHON_STATUS]))
+
+    def _resume(self) -> None:
+        self._raise_fault()
+        self.machine.mem[k.STATUS] = self.machine.mem[k.PYTHON_STATUS] = k.RUNNING
+        self._row_is_fresh = False
+
+    def _raise_fault(self) -> None:
+        if self._status() >= k.FAULT:
+            cause = self._models.error if self._models and self.machine.mem[k.PYTHON_STATUS] >= k.FAULT else None
+            if isinstance(cause, KeyboardInterrupt):
+                raise cause
+            raise SimulationFault(self.program.message(self.machine)) from cause
+
+    def _columns(self, record: bool | str | Iterable[str]) -> tuple[Any, dict[str, slice]]:
+        program = self.program
+        if record is False:
+            return _NO_COLUMNS, {}
+        slots: list[int] = []
+        columns = {}
+        for name in program.signals if record is True else [record] if isinstance(record, str) else record:
+            region = program.regions.get(name)
+            if signal := program.signals.get(name):
+                start, size = program.row.start + signal.column, signal.size
+            elif region and region.form != HANDLE and not region.found.port.length:
+                start, size = region.slot, region.form.size
+            else:
+                raise ConfigError(f'there is no signal "{name}" to record; {suggest(name, program.signals)}')
+            columns[name] = slice(1 + len(slots), 1 + len(slots) + size)
+            slots.extend(range(start, start + size))
+        return np.array(slots, np.int64), columns
+
+
+def _nanoseconds(time: float | str) -> int:
+    seconds = time if type(time) is float else to_si(time, "s")
+    if not (math.isfinite(seconds) and 0 <= seconds <= 1e9):
+        raise ConfigError(f'{time!r} is not a time from 0 to 1e9 s; give seconds, or text such as "10 ms"')
+    return round(seconds * 1e9)

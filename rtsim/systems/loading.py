@@ -1,0 +1,91 @@
+"""Loads a user's model class from "file.py:Class" or "package.module:Class", with mistakes put at their line.
+
+A file runs once for each version of its text. While it runs, it can import the modules in its folder; those are then
+forgotten, so that files of the same name in two folders stay apart.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import importlib
+import linecache
+import sys
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+
+from rtsim.compiler.errors import is_users_file, user_place
+from rtsim.params import read_text
+from rtsim.params.errors import NOWHERE, ConfigError, Place, suggest
+from rtsim.systems.system import System
+
+MAX_FILE_BYTES = 10_000_000
+_texts: dict[str, dict[Path, str]] = {}
+"""For each loaded module, the text of its file and of the files that it imported from its folder."""
+
+
+def load_class(named: str, folder: Path, place: Place = NOWHERE) -> type[System]:
+    """The class that `named` stands for. A relative path starts at `folder`."""
+    source, _, name = named.rpartition(":")
+    if not source or not name.isidentifier():
+        raise ConfigError(f'"{named}" names no class; write it as "my_models.py:ClassName"', place)
+    try:
+        module = _load_file((folder / source).resolve()) if source.endswith(".py") else importlib.import_module(source)
+    except SyntaxError as error:
+        raise ConfigError(f"this is not Python ({error.msg}); mend it", Place(error.filename, error.lineno)) from None
+    except (Exception, SystemExit) as error:
+        line = user_place(error)
+        at = line if line.file and error.__traceback__ else place
+        if isinstance(error, ConfigError):
+            raise ConfigError([p if p.place.file else replace(p, place=at) for p in error.problems]) from None
+        raise ConfigError(
+            f"loading {source} failed ({type(error).__name__}: {error}); mend or install it", at
+        ) from None
+    models = {n: c for n, c in vars(module).items() if isinstance(c, type) and issubclass(c, System)}
+    if name in models:
+        return models[name]
+    if hasattr(module, name):
+        raise ConfigError(f"{name} in {source} is no model; write `class {name}(rtsim.System):`", place)
+    raise ConfigError(f'{source} has no model "{name}"; {suggest(name, models)}', place)
+
+
+def files_of(cls: type) -> list[Path]:
+    """The file that a class was loaded from, and those that it imported from its folder."""
+    return list(_texts.get(vars(cls).get("_loaded_from", cls.__module__), ()))
+
+
+def _read(path: Path) -> str:
+    return read_text(path, MAX_FILE_BYTES, "model file")
+
+
+def _load_file(path: Path) -> ModuleType:
+    text = _read(path)
+    name = f"rtsim_model_{path.stem.replace('.', '_')}_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    if name in _texts and all(file.is_file() and _read(file) == old for file, old in _texts[name].items()):
+        return sys.modules[name]
+    _texts.pop(name, None)
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(path)
+    before, writes_bytecode = set(sys.modules), sys.dont_write_bytecode
+    sys.path.insert(0, str(path.parent))
+    sys.dont_write_bytecode = True  # cached bytecode misses an edit made within the same second
+    importlib.invalidate_caches()
+    linecache.checkcache(str(path))
+    try:
+        exec(compile(text, str(path), "exec", dont_inherit=True), vars(module))
+    finally:
+        sys.path.remove(str(path.parent))
+        sys.dont_write_bytecode = writes_bytecode
+        imported = {new: getattr(sys.modules[new], "__file__", None) or "" for new in sys.modules.keys() - before}
+        beside = {
+            new: Path(file)
+            for new, file in imported.items()
+            if file.endswith(".py") and is_users_file(file) and Path(file).is_relative_to(path.parent)
+        }
+        for new in beside:
+            del sys.modules[new]
+    _texts[name] = {path: text} | {file: _read(file) for file in sorted(beside.values())}
+    for value in vars(module).values():
+        if isinstance(value, type) and value.__module__ in beside:
+            value._loaded_from = name  # type: ignore[attr-defined]
+    return module
