@@ -1,1 +1,11 @@
 """From a rig file to a diagram and its devices."""
+
+from typing import TYPE_CHECKING
+
+from rtsim.lazy import lazy_names
+
+if TYPE_CHECKING:
+    from rtsim.rig.rig import Rig, load_rig
+
+__all__ = ["Rig", "load_rig"]
+__getattr__ = lazy_names(__name__)

@@ -1,0 +1,52 @@
+"""`rtsim compile`: a rig, its files and its machine code in one bundle."""
+
+from __future__ import annotations
+
+import dataclasses
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rtsim.cli.common import Overrides, make_app
+from rtsim.params.errors import ConfigError, Place
+
+app = make_app()
+
+
+@app.command()
+def command(
+    rig_file: Annotated[Path, typer.Argument(metavar="RIG", help="The rig file.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="F.rtsim", help="By default, the rig's name, here.")
+    ] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Compile a rig ahead of time. Every command that takes a rig takes the bundle, which needs no other file."""
+    from rtsim.executive.loop import Plan
+    from rtsim.params import cache, progress
+    from rtsim.rig import load_rig
+    from rtsim.rig.snapshot import is_bundle, write_bundle
+    from rtsim.rig.sources import mesh_files
+    from rtsim.service.session import Session
+
+    output = output or Path(rig_file.name).with_suffix(".rtsim")
+    if output.exists() and not is_bundle(output):
+        raise ConfigError("exists and is not a bundle; choose another name with -o", Place(str(output)))
+    with cache.recording() as code, progress.listening(print):
+        rig = load_rig(rig_file, overrides or ())
+        Session(rig, Plan())
+    snapshot = rig.snapshot()
+    partial = output.with_name(f".{output.name}.partial")
+    try:
+        meshes = {str(path): path.read_bytes() for path in mesh_files(rig.assembly, only_collision=False)}
+        write_bundle(partial, dataclasses.replace(snapshot, files=snapshot.files | meshes), code)
+        partial.replace(output)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise ConfigError(
+            f"cannot write the bundle ({error.strerror}); choose another place with -o", Place(str(output))
+        ) from None
+    print(
+        f"{output}: {len(snapshot.files | meshes)} files, {output.stat().st_size / 1e6:.1f} MB; run it with: rtsim run {output}"
+    )

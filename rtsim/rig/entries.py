@@ -1,0 +1,115 @@
+"""A rig file's named tables, each read into its part or model. Nothing is wired here."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rtsim.models.registry import BUILT_INS, PARTS
+from rtsim.params import Table
+from rtsim.params.errors import ConfigError, Problems, suggest
+from rtsim.params.text import show
+from rtsim.rig.tables import ModelKeys, MotorKeys, Switch
+from rtsim.systems import System
+
+MAX_TABLES = 5000
+_BAD_NAME = re.compile(r"^$|[\[\]\x00-\x1f]")
+
+
+@dataclass
+class Entry:
+    """A `[motor.NAME]`, `[imu.NAME]` or `[model.NAME]` table."""
+
+    kind: str
+    name: str
+    table: Table
+    model: Any = None
+    """None if the table is wrong, which has then been reported."""
+    keys: Any = None
+    files: Sequence[Path] = ()
+    """Where a user's class came from."""
+
+    @property
+    def path(self) -> str:
+        return f"{self.kind}.{self.name}"
+
+
+def subtable(document: Table, key: str) -> Table:
+    """A table that may be left out."""
+    if key not in document:
+        return Table({}, document.place(key), document.folder())
+    if not isinstance(document[key], Table):
+        raise ConfigError(
+            f"{show(document[key])} is not a table; write [{document.place(key).key}]", document.place(key)
+        )
+    table: Table = document[key]
+    return table
+
+
+def named_tables(document: Table, kind: str, problems: Problems) -> Iterator[tuple[str, Table]]:
+    """The `[kind.NAME]` tables that are enabled, without that key."""
+    found = []
+    with problems.gather():
+        tables = subtable(document, kind)
+        if len(tables) > MAX_TABLES:
+            raise ConfigError(f"there are {len(tables):,}, over the limit of {MAX_TABLES:,}", tables.place())
+        for name, table in tables.items():
+            with problems.gather():
+                if not isinstance(table, Table):
+                    raise ConfigError(
+                        f"belongs in a table with a name; write [{kind}.NAME] above it", tables.place(name)
+                    )
+                if _BAD_NAME.search(name):
+                    raise ConfigError(f'{show(name)} cannot be a name; use letters, digits and "_"', tables.place(name))
+                if Switch.from_table(table.only("enabled")).enabled:
+                    found.append((name, table.without("enabled")))
+    return iter(found)
+
+
+def read_entries(document: Table, problems: Problems) -> list[Entry]:
+    entries = []
+    for kind in (*PARTS, "model"):
+        for name, table in named_tables(document, kind, problems):
+            entries.append(entry := Entry(kind, name, table))
+            keys = {"model": ModelKeys, "motor": MotorKeys}.get(kind, Switch)
+            with problems.gather(table.place()):
+                entry.keys = keys.from_table(table.only(*keys.params()))
+            with problems.gather(table.place()):
+                if entry.keys or kind != "model":
+                    model = _make(entry, table.without(*keys.params()), keys)
+                    entry.model = model if entry.keys else None
+    return entries
+
+
+def _make(entry: Entry, table: Table, keys: type[Switch]) -> System:
+    chosen = entry.keys.type if entry.kind == "model" else PARTS[entry.kind]
+    if isinstance(chosen, System):
+        return chosen.replace(**table) if table else chosen
+    if not (isinstance(chosen, type) and issubclass(chosen, System)):
+        chosen = _find_class(entry, chosen)
+    known = [*(name.rstrip("_") for name in chosen.params()), *keys.params()]
+    problems = Problems()
+    unknown = [key for key in table if key.rstrip("_") not in known]
+    for key in unknown:
+        problems.add(f"unknown key; {suggest(key, known)}", table.place(key))
+    with problems.gather(table.place()):
+        model: System = chosen.from_table(table.without(*unknown))
+    problems.raise_if_any()
+    return model
+
+
+def _find_class(entry: Entry, named: Any) -> type[System]:
+    place = entry.table.place("type")
+    if isinstance(named, str) and ":" in named:
+        from rtsim.systems.loading import load_class
+
+        entry.files = [entry.table.folder("type") / named.rpartition(":")[0].replace("\\", "/")]
+        return load_class(named, entry.table.folder("type"), place)
+    if not isinstance(named, str) or named not in BUILT_INS:
+        by_capitals = {name.lower(): name for name in BUILT_INS}
+        way_out = suggest(by_capitals.get(str(named).lower(), str(named)), BUILT_INS)
+        raise ConfigError(f'{show(named)} is neither a built-in model nor "my_models.py:ClassName"; {way_out}', place)
+    return BUILT_INS[named]

@@ -1,0 +1,168 @@
+"""A rig: one rig file, checked, wired and compiled. Making one opens no device, socket or log."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rtsim.executive.settings import ExecutiveSettings
+from rtsim.models.plant_config import PLANT_TABLES
+from rtsim.models.registry import PARTS
+from rtsim.params import Parameterized, Table, read_document
+from rtsim.params.errors import ConfigError, Problems, suggest
+from rtsim.params.text import show
+from rtsim.propagator import build_program
+from rtsim.rig.assembly import Assembly
+from rtsim.rig.control import ControlSettings
+from rtsim.rig.entries import subtable
+from rtsim.rig.snapshot import Snapshot, is_bundle, open_bundle
+from rtsim.rig.sources import gather_sources
+from rtsim.rig.tables import FORMAT, NAMED
+from rtsim.systems import System
+from rtsim.telemetry.info import RunInfo
+from rtsim.telemetry.settings import LogSettings, TelemetrySettings
+
+SETTINGS: dict[str, type[Parameterized]] = {
+    "executive": ExecutiveSettings,
+    "telemetry": TelemetrySettings,
+    "log": LogSettings,
+    "control": ControlSettings,
+}
+TABLES = (*SETTINGS, *PLANT_TABLES, *PARTS, "model", "device", "safety", *NAMED)
+
+
+def load_rig(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Rig:
+    """Read a rig file, or a bundle from `rtsim compile`. Each override is "key.path=value", as for `--set`."""
+    path, overrides = Path(path), [overrides] if isinstance(overrides, str) else list(overrides)
+    if is_bundle(path):
+        return Rig.from_snapshot(open_bundle(path), overrides, trusted=True, home=path)
+    return Rig(read_document(path, overrides), path, overrides)
+
+
+class Rig:
+    """`Simulator(rig)` runs it in this process."""
+
+    executive: ExecutiveSettings
+    telemetry: TelemetrySettings
+    log: LogSettings
+    control: ControlSettings
+
+    def __init__(self, document: Table, path: Path, overrides: Sequence[str] = ()) -> None:
+        self.document, self.path, self.overrides = document, path, list(overrides)
+        self.name = path.stem
+        self._folder = Path.cwd()
+        problems = Problems()
+        _check_outline(document, problems)
+        for key, settings in SETTINGS.items():
+            setattr(self, key, settings())
+            with problems.gather():
+                setattr(self, key, settings.from_table(subtable(document, key)))
+        self.assembly = assembly = Assembly(document, self.executive, problems)
+        self.devices, self.gate, self.warnings = assembly.devices, assembly.gate, assembly.warnings
+        self.plant, self.real_motors = assembly.plant, assembly.real_motors
+        self.lockstep = bool(self.real_motors) and all(each.lockstep for each in self.devices if each.real_motors)
+        """Every real motor waits for the rig, so it need not keep to the clock."""
+        board = assembly.board
+        with problems.gather(document.place()):
+            self.program = build_program(
+                board.diagram,
+                step_ns=self.executive.step_ns,
+                integrator=self.executive.integrator,
+                substeps=self.executive.substeps,
+                tolerance=self.executive.tolerance,
+                seed=self.executive.seed,
+                signals={name: board.paths[name] for name in board.signals},
+                protected=assembly.protected,
+                injectable=True,
+            )
+        problems.raise_if_any()
+        self.sources = gather_sources(document, assembly)
+        """Every file that the rig needs in order to run, as it was read."""
+        info = self.info()
+        for outlet in (self.log, self.telemetry):
+            with problems.gather():
+                outlet.validate(info)
+        problems.raise_if_any()
+
+    @classmethod
+    def from_snapshot(
+        cls, snapshot: Snapshot, overrides: Sequence[str] = (), *, trusted: bool = False, home: Path | None = None
+    ) -> Rig:
+        """The rig of a log or a bundle. Unless it is `trusted`, one that would run code of its own is refused.
+
+        Its ports, keys and log folder are relative to the file `home`.
+        """
+        document, path, stored = snapshot.read(overrides, trusted, home)
+        rig = cls(document, path, [*stored, *overrides])
+        rig.path = home or path
+        return rig
+
+    def add_model(self, name: str, model: System, **keys: Any) -> None:
+        """Add a model as a `[model.NAME]` table would, with such keys as `inputs` and `outputs`."""
+        if name in self.document.get("model", {}):
+            raise ConfigError(f'there is a model "{name}" already; remove it first, or choose another name')
+        self.change({"model": {name: {"type": model, **keys}}})
+
+    def remove_model(self, name: str) -> None:
+        """Take a model out. Whatever reads its outputs must have been rewired with `change`."""
+        models = subtable(self.document, "model")
+        if name not in models:
+            raise ConfigError(f'there is no model "{name}"; {suggest(name, models)}')
+        self._become(self.document.without("model").merged(Table.of({"model": models.without(name)})))
+
+    def change(self, tables: Mapping[str, Any]) -> None:
+        """Lay tables over the rig file's, key by key. If the result is refused, the rig stays as it was."""
+        self._become(self.document.merged(Table.of(tables, folder=Path.cwd())))
+
+    def _become(self, document: Table) -> None:
+        document.sources = self.document.sources
+        vars(self).update(vars(Rig(document, self.path, self.overrides)))
+
+    def snapshot(self) -> Snapshot:
+        """The rig's files, to be run elsewhere. What was changed from Python is not in them."""
+        files = {str(path): data for path, data in self.sources.items()}
+        return Snapshot(str(next(iter(self.sources))), files, tuple(self.overrides), str(self._folder))
+
+    def info(self) -> RunInfo:
+        snapshot, plant, files = self.snapshot(), self.plant, self.assembly.files
+        encoders = {
+            f"{entry.path}.position": {
+                "joint": entry.model.joint,
+                "reduction": entry.model.reduction if entry.model.side == "motor" else 1.0,
+            }
+            for entry in self.assembly.entries
+            if entry.kind == "encoder" and entry.model.joint
+        }
+        return RunInfo(
+            self.name,
+            tuple(self.program.signals.values()),
+            self.executive.step_ns,
+            self.executive.seed,
+            snapshot.files,
+            snapshot.overrides,
+            scene=plant.scene.to_dict() if plant else None,
+            urdf=files.robots[""].urdf_text if files and "" in files.robots else None,
+            rig_file=snapshot.rig_file,
+            extra={
+                "working_directory": snapshot.working_directory,
+                "encoders": encoders,
+                "contacts": plant.contact_signals if plant else {},
+                "ground": plant.ground_height if plant else None,
+            },
+        )
+
+
+def _check_outline(document: Table, problems: Problems) -> None:
+    found = document.get("format", FORMAT)
+    if type(found) is not int or found != FORMAT:
+        way_out = "upgrade rtsim" if type(found) is int and found > FORMAT else f"write format = {FORMAT}"
+        raise ConfigError(
+            f"is {show(found)}, but this release reads format {FORMAT}; {way_out}", document.place("format")
+        )
+    if "format" not in document:
+        problems.add(f"is missing; start the file with format = {FORMAT}", document.place("format"))
+    for key in document:
+        if key not in (*TABLES, "format"):
+            problems.add(f"unknown key; {suggest(key, TABLES)}", document.place(key))

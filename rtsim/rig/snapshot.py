@@ -1,0 +1,223 @@
+"""A rig's files apart from the disk they were on: in a log, in a bundle, or on the way to another PC.
+
+To be read, they are laid out under a folder of their own that stands for the root, so relative paths still meet.
+An absolute path that names one of them is pointed there too.
+
+A bundle is a zip file: `manifest.json`, each file under `files/` by its absolute path, and compiled code under `code/`.
+"""
+
+from __future__ import annotations
+
+import atexit
+import json
+import logging
+import os
+import re
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from rtsim.compiler.machine_code import processor
+from rtsim.formats.xacro import uses_xacro
+from rtsim.formats.xml_tree import parse_xml
+from rtsim.params import Table, cache, read_document, read_text
+from rtsim.params.errors import ConfigError, Place
+from rtsim.params.table import Entry
+from rtsim.rig.sources import MAX_SOURCE_BYTES, expansion_path
+from rtsim.telemetry.info import RunInfo
+from rtsim.version import __version__
+
+BUNDLE_FORMAT = 1
+MAX_BUNDLE_BYTES = 2_000_000_000
+_TEXT_SUFFIXES = (".toml", ".urdf", ".xml", ".robray")
+_QUOTED_PATH = re.compile(rb"""(?<=["'])(?:file://)?(/[^"':\n]+)""")
+_AT_HOME = ("log", "telemetry", "control")
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    rig_file: str
+    files: dict[str, bytes]
+    """By absolute path."""
+    overrides: Sequence[str] = ()
+    working_directory: str = "/"
+    """Where relative paths in the overrides start."""
+
+    @classmethod
+    def of_run(cls, info: RunInfo, sources: dict[str, bytes]) -> Snapshot:
+        if info.rig_file is None or info.rig_file not in sources:
+            raise ConfigError("this log holds no rig file; use one that `rtsim run` or `rtsim daemon` wrote")
+        return cls(info.rig_file, sources, tuple(info.overrides), str(info.extra.get("working_directory", "/")))
+
+    def read(self, overrides: Sequence[str], trusted: bool, home: Path | None) -> tuple[Table, Path, list[str]]:
+        """The rig's tables, the path of its file, and the stored overrides as they were applied."""
+        root = self._lay_out()
+        path = _under(root, self.rig_file)
+        stored = [self._relocated(override, root) for override in self.overrides]
+        if not trusted:
+            _refuse_code(_with_expansions(read_document(path, stored)))
+        document = _with_expansions(read_document(path, [*stored, *overrides]))
+        return (_at_home(document, root, home.absolute().parent) if home else document), path, stored
+
+    def _lay_out(self) -> Path:
+        """The folder is named by its content, so a start that is killed leaves nothing new behind."""
+        name = cache.digest(*(part for item in sorted(self.files.items()) for part in item))[:32]
+        root = cache.folder() / "files" / name
+        try:
+            root.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._write(root)
+        except OSError:
+            root = Path(tempfile.mkdtemp(prefix="rtsim-"))
+            atexit.register(shutil.rmtree, root, ignore_errors=True)
+            self._write(root)
+        return root.resolve()
+
+    def _write(self, root: Path) -> None:
+        known = {str(at) for name in self.files for at in (PurePosixPath(name), *PurePosixPath(name).parents)} - {"/"}
+
+        def pointed(match: re.Match[bytes]) -> bytes:
+            name = os.path.normpath(os.fsdecode(match[1]))
+            return os.fsencode(_under(root, name)) if name in known else match[0]
+
+        for name, original in self.files.items():
+            target = _under(root, name)
+            data = _QUOTED_PATH.sub(pointed, original) if target.suffix.lower() in _TEXT_SUFFIXES else original
+            if not target.is_file() or target.read_bytes() != data:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                partial = target.with_name(f".{os.getpid()}.partial")
+                partial.write_bytes(data)
+                partial.replace(target)
+
+    def _relocated(self, override: str, root: Path) -> str:
+        key, _, value = override.partition("=")
+        file, colon, rest = value.strip().strip("\"'").partition(":")
+        name = os.path.normpath(Path(self.working_directory, file))
+        return f"{key}={json.dumps(f'{_under(root, name)}{colon}{rest}')}" if name in self.files else override
+
+
+def _under(root: Path, name: str) -> Path:
+    parts = [part for part in re.split(r"[/\\:]", name) if part]
+    if not parts or ".." in parts or "\0" in name:
+        raise ConfigError(f"the stored file name {name!r} is not a plain absolute path; the file is damaged")
+    return root.joinpath(*parts)
+
+
+def _subtables(document: Table, kind: str) -> Iterator[tuple[str, Table]]:
+    tables = document.get(kind)
+    return (
+        (name, table)
+        for name, table in (tables if isinstance(tables, Table) else {}).items()
+        if isinstance(table, Table)
+    )
+
+
+def _robots(document: Table) -> Iterator[tuple[tuple[str, ...], Table, Path]]:
+    """Each table that names a description: its keys from the root, itself, and that file."""
+    tables = [(("plant",), document.get("plant")), *((("robot", name), t) for name, t in _subtables(document, "robot"))]
+    for keys, table in tables:
+        if isinstance(table, Table) and isinstance(table.get("description"), str):
+            yield keys, table, (table.folder("description") / table["description"].replace("\\", "/")).resolve()
+
+
+def _replaced(table: Table, keys: Sequence[str], new: Table) -> Table:
+    inner = _replaced(table[keys[0]], keys[1:], new) if keys[1:] else new
+    result = table.only()
+    result.entries = table.entries | {keys[0]: table.entries[keys[0]]._replace(value=inner)}
+    return result
+
+
+def _with_expansions(document: Table) -> Table:
+    for keys, table, file in list(_robots(document)):
+        if expansion_path(file).is_file():
+            new = table.without("arguments", "search")
+            new.entries["description"] = table.entries["description"]._replace(value=str(expansion_path(file)))
+            hardware = file.with_name(f"{file.stem.removesuffix('.urdf')}_hardware.toml")
+            if keys == ("plant",) and "hardware" not in table and hardware.is_file():
+                new.entries["hardware"] = Entry(str(hardware), table.place("hardware"), file.parent)
+            document = _replaced(document, keys, new)
+        elif "search" in table:  # a folder that held nothing that was needed has not come along
+            new = table.without()
+            kept = [name for name in table["search"] if (table.folder("search") / str(name)).is_dir()]
+            new.entries["search"] = table.entries["search"]._replace(value=kept)
+            document = _replaced(document, keys, new)
+    return document
+
+
+def _refuse_code(document: Table) -> None:
+    def refusal(what: str, place: Place) -> ConfigError:
+        return ConfigError(f"{what}, which would run as you; if you trust where this came from, add --trust", place)
+
+    for kind, key in (("model", "type"), ("device", "driver")):
+        for _, table in _subtables(document, kind):
+            if ":" in str(table.get(key)):
+                raise refusal(f'"{table[key]}" is Python code', table.place(key))
+            if "debug_file" in table:
+                raise refusal("this writes to a file", table.place("debug_file"))
+    for _, table, file in _robots(document):
+        suffix = file.suffix.lower()
+        if suffix != ".robray" and (
+            "arguments" in table
+            or suffix == ".xacro"
+            or uses_xacro(parse_xml(read_text(file, MAX_SOURCE_BYTES, "description"), str(file)))
+        ):
+            raise refusal("a xacro file can hold Python code", table.place("description"))
+
+
+def _at_home(document: Table, root: Path, home: Path) -> Table:
+    """What a rig reaches on this PC (ports, keys, its log folder) is not among its files."""
+    tables = [((key,), document[key]) for key in _AT_HOME if isinstance(document.get(key), Table)]
+    for keys, table in [*tables, *((("device", name), table) for name, table in _subtables(document, "device"))]:
+        new = table.without()
+        for key, entry in table.entries.items():
+            if key != "driver" and entry.folder.is_relative_to(root):
+                new.entries[key] = entry._replace(folder=home)
+        document = _replaced(document, keys, new)
+    return document
+
+
+def is_bundle(path: Path) -> bool:
+    return path.is_file() and (path.suffix == ".rtsim" or zipfile.is_zipfile(path))
+
+
+def write_bundle(path: Path, snapshot: Snapshot, code: dict[str, bytes]) -> None:
+    manifest = {
+        "format": BUNDLE_FORMAT,
+        "rtsim": __version__,
+        "processor": processor(),
+        "rig_file": snapshot.rig_file,
+        "overrides": snapshot.overrides,
+        "working_directory": snapshot.working_directory,
+    }
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as bundle:
+        bundle.writestr("manifest.json", json.dumps(manifest, indent=1))
+        for name, data in snapshot.files.items():
+            bundle.writestr(f"files{name}", data)
+        for name, data in code.items():
+            bundle.writestr(f"code/{name}", data)
+
+
+def open_bundle(path: Path) -> Snapshot:
+    """A bundle's files. Its compiled code is handed to the cache, which uses it only where it fits exactly."""
+    place = Place(str(path))
+    try:
+        with zipfile.ZipFile(path) as bundle:
+            if sum(item.file_size for item in bundle.infolist()) > MAX_BUNDLE_BYTES:
+                raise ConfigError(f"unpacks to over {MAX_BUNDLE_BYTES:,} bytes; leave out some meshes", place)
+            manifest = json.loads(bundle.read("manifest.json"))
+            if manifest["format"] != BUNDLE_FORMAT:
+                raise ConfigError(f"is a bundle of format {manifest['format']}; upgrade rtsim", place)
+            names = bundle.namelist()
+            files = {name.removeprefix("files"): bundle.read(name) for name in names if name.startswith("files/")}
+            cache.preload({name.removeprefix("code/"): bundle.read(name) for name in names if name.startswith("code/")})
+            if (manifest["rtsim"], *manifest["processor"]) != (__version__, *processor()):
+                logging.getLogger("rtsim").warning(
+                    "%s was made for another processor or release, so it compiles again", path
+                )
+            return Snapshot(manifest["rig_file"], files, manifest["overrides"], manifest["working_directory"])
+    except ConfigError:
+        raise
+    except (OSError, zipfile.BadZipFile, KeyError, ValueError, TypeError, EOFError) as error:
+        raise ConfigError(f"is not a whole bundle ({error}); make it again with `rtsim compile`", place) from None
