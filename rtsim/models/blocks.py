@@ -31,7 +31,7 @@ class Gain(System):
     @output(name="output")
     def product(self, c: View) -> Any:
         if np.ndim(self.gain) == 2:
-            product = array(c.gain).reshape(self.gain.shape) @ array(c.input).reshape(-1)
+            product = array([c.gain]).reshape(self.gain.shape) @ array([c.input]).reshape(-1)
         else:
             product = _fitted(self, c, "gain", c.input) * c.input
         return product + _fitted(self, c, "offset", product) if self.given("offset") else product
@@ -53,7 +53,7 @@ class Sum(System):
         if len({np.size(term) for term in terms.values()} - {1}) > 1:
             sizes = ", ".join(f"{name} has {np.size(term)}" for name, term in terms.items())
             raise ConfigError(f"the inputs differ in size ({sizes}); connect signals of one size", self.place())
-        return sum(weight * term for weight, term in zip(array(c.weights).reshape(-1), terms.values(), strict=True))
+        return sum(weight * term for weight, term in zip(array([c.weights]).reshape(-1), terms.values(), strict=True))
 
 
 class Limited(Block):

@@ -69,9 +69,9 @@ class ComputedTorque(System):
     def _control(self, c: View) -> Any:
         assert self._plant is not None
         own = [list(self._plant.joint_names).index(name) for name in self._names]
-        q, v, a = (symbolic(array(values).reshape(-1)) for values in (c.q, c.v, np.zeros(self._plant.nv)))
+        q, v, a = (symbolic(array([values]).reshape(-1)) for values in (c.q, c.v, np.zeros(self._plant.nv)))
         for state, measured in ((q, "measured"), (v, "measured_velocity")):
             if c.connected(measured):
-                state[own] = array(c[measured]).reshape(-1)
+                state[own] = array([c[measured]]).reshape(-1)
         a[own] = c.target_acceleration + c.kd * (c.target_velocity - v[own]) + c.kp * (c.target - q[own])
         return self._plant.inverse_dynamics(q, v, a)[own]

@@ -81,6 +81,7 @@ class Effort(Sensor, OnJoint):
     channels = (Channel("effort", 1, EFFORT),)
 
     def check(self) -> None:
+        super().check()
         if self.joint and self.motor:
             raise ConfigError("both a joint and a motor are named; keep one", self.place("motor"))
 

@@ -134,7 +134,7 @@ class StateSpace(System):
         return {"output": Output(StateSpace._observed, len(self.C)), "flow": derivative("state")(StateSpace._flow)}
 
     def _times(self, c: View, matrix: str, vector: Any) -> Any:
-        return array(c[matrix]).reshape(getattr(self, matrix).shape) @ array(vector).reshape(-1)
+        return array([c[matrix]]).reshape(getattr(self, matrix).shape) @ array([vector]).reshape(-1)
 
     def _flow(self, c: View) -> Any:
         return self._times(c, "A", c.state) + self._times(c, "B", c.input)

@@ -101,9 +101,11 @@ class Motor(OnJoint):
     joint_velocity = Input(1, lambda self: self.joint_unit(VELOCITY), default=0.0)
     anchor = State(1)
     """Where the rotor last was while it was free and enabled, or else where it jammed."""
-    was_jammed = State(1)
+    jam_rate = State(1, "1/s")
+    """The natural frequency of a jam, which is the stiffest spring that the step can follow; zero with none."""
 
     def check(self) -> None:
+        super().check()
         problems = Problems()
         for key, needed in _NEEDS.items():
             if self.given(key) and not self.given(needed) and (self.simulated or key != "current_limit"):
@@ -195,10 +197,10 @@ class Motor(OnJoint):
     def start(self, c: View) -> Any:
         return c.joint_position
 
-    @update("anchor", "was_jammed")
+    @update("anchor", "jam_rate")
     def follow(self, c: View) -> Any:
-        stays = np.where(c.jammed, c.was_jammed, c.enabled == 0.0 if self.safe_action == "hold" else 0.0)
-        return np.where(stays, c.anchor, c.position), c.jammed
+        stays = np.where(c.jammed, c.jam_rate, c.enabled == 0.0 if self.safe_action == "hold" else 0.0)
+        return np.where(stays, c.anchor, c.position), np.where(c.jammed, _JAM_RAD_PER_STEP / c.dt, 0.0)
 
     @property
     def _rotor_inertia(self) -> float:
@@ -309,10 +311,9 @@ class Motor(OnJoint):
         return self.given(friction) or self.given(f"{friction}_reverse")
 
     def _shaft_effort(self, c: View) -> Any:
-        """On the rotor, from all but the joint. A jam is the stiffest spring that the step can follow."""
-        speed = _JAM_RAD_PER_STEP / c.dt
-        jam = self._moved_inertia * speed * (speed * (c.anchor - c.position) - 2.0 * c.velocity)
-        return np.where(c.was_jammed, jam, c.cached(self._drive).effort * (1.0 - c.weak) - self._friction(c))
+        """On the rotor, from all but the joint."""
+        jam = self._moved_inertia * c.jam_rate * (c.jam_rate * (c.anchor - c.position) - 2.0 * c.velocity)
+        return np.where(c.jam_rate, jam, c.cached(self._drive).effort * (1.0 - c.weak) - self._friction(c))
 
     def _tooth_effort(self, c: View) -> Any:
         stiffness, damping = self._gear(c)

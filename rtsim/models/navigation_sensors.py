@@ -48,14 +48,16 @@ class Barometer(FrameSensor):
 class Gnss(FrameSensor):
     """Position and velocity from satellites. The world is laid on the WGS 84 ellipsoid around its origin."""
 
-    latitude = Param(
+    origin_latitude = Param(
         "rad",
         minimum=-math.radians(89),
         maximum=math.radians(89),
         default=0.0,
         description='Of the world\'s origin, such as "47.4 deg".',
     )
-    longitude = Param("rad", minimum=-math.pi, maximum=math.pi, default=0.0, description="Of the world's origin.")
+    origin_longitude = Param(
+        "rad", minimum=-math.pi, maximum=math.pi, default=0.0, description="Of the world's origin."
+    )
     elevation = Param("m", default=0.0, description="The height of the world's origin above sea level.")
 
     channels = (Channel("position", 3, "m"), Channel("velocity", 3, "m/s"))
@@ -70,12 +72,12 @@ class Gnss(FrameSensor):
 
     def measure(self, c: View, truth: Mapping[str, Any]) -> dict[str, Any]:
         east, north, up = position = self.reading(c, "position", truth["position"])
-        flattening = 1 - _ECCENTRICITY_SQUARED * math.sin(self.latitude) ** 2
-        east_radius = (_EQUATOR_M / flattening**0.5 + self.elevation) * math.cos(self.latitude)
+        flattening = 1 - _ECCENTRICITY_SQUARED * math.sin(self.origin_latitude) ** 2
+        east_radius = (_EQUATOR_M / flattening**0.5 + self.elevation) * math.cos(self.origin_latitude)
         north_radius = _EQUATOR_M * (1 - _ECCENTRICITY_SQUARED) / flattening**1.5 + self.elevation
-        longitude = self.longitude + east / east_radius
+        longitude = self.origin_longitude + east / east_radius
         return {
-            "latitude": self.latitude + north / north_radius,
+            "latitude": self.origin_latitude + north / north_radius,
             "longitude": longitude - math.tau * np.rint(longitude / math.tau),
             "altitude": self.elevation + up,
             "position": position,

@@ -87,7 +87,7 @@ class Steps(Block):
         return c.cached(self._motion)[2]
 
     def _motion(self, c: View) -> tuple[Any, Any, Any]:
-        times, values = array(c.times).reshape(-1), array(c.values).reshape(self.values.shape)
+        times, values = array([c.times]).reshape(-1), array([c.values]).reshape(self.values.shape)
         time, start = c.time if self.transition else c.tick_time + HALF_NANOSECOND, values[0]
         if self.repeat:
             time, start = time % c.repeat, np.where(time >= c.repeat, values[-1], start)

@@ -38,7 +38,7 @@ class OnJoint(System):
     """A model on a joint with one axis. Its units are angular until it is attached to one that slides."""
 
     joint = Param.reference("joint", description="The joint, which has one axis.")
-    _slides = False
+    _slides: bool | None = None
     _joint_inertia = 1.0
 
     def joint_unit(self, units: str) -> str:
@@ -51,7 +51,7 @@ class OnJoint(System):
             message = f'"{joint.name}" is a {joint.type} joint, with {joint.nv} axes; name a joint with one axis'
             raise ConfigError(message, self.place("joint"))
         self._slides = any(isinstance(step, Joint) and step.type == "prismatic" for step in joint.chain())
-        self._check_units()
+        OnJoint.check(self)
         return joint
 
     def find_inertia(self, plant: PlantSystem) -> None:
@@ -67,7 +67,9 @@ class OnJoint(System):
         """An optional field. `values` is `c` in a run and the model itself before one."""
         return getattr(values, name) if self.given(name) else otherwise
 
-    def _check_units(self) -> None:
+    def check(self) -> None:
+        if self._slides is None:
+            return
         problems = Problems()
         for name, param in self.params().items():
             if "|" in param.unit and self.given(name):

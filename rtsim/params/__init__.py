@@ -3,10 +3,9 @@
 Names are imported on first use, so that `rtsim.params.errors` costs nothing to import.
 """
 
-from __future__ import annotations
+from typing import TYPE_CHECKING
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from rtsim.lazy import lazy_names
 
 if TYPE_CHECKING:
     from rtsim.params.document import read_document
@@ -27,17 +26,4 @@ __all__ = [
     "to_si",
     "unit_of",
 ]
-
-_HOMES = {
-    "Param": "param",
-    "Parameterized": "parameterized",
-    "Table": "table",
-    "read_document": "document",
-    "read_text": "text",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES.get(name, 'units')}"), name)
+__getattr__ = lazy_names(__name__)

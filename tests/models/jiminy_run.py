@@ -1,0 +1,35 @@
+"""Runs a robot in Jiminy and prints its sensors' readings as JSON. For an interpreter that has jiminy-py.
+
+Arguments: the URDF (with its hardware file beside it), then as JSON: q, v, each motor's command, and the ticks of 1 ms.
+"""
+
+import json
+import sys
+
+import jiminy_py.core as jiminy
+import numpy as np
+from jiminy_py.robot import BaseJiminyRobot
+
+urdf, (q, v, commands, ticks) = sys.argv[1], json.loads(sys.argv[2])
+robot = BaseJiminyRobot()
+robot.initialize(urdf, has_freeflyer=False)
+
+
+def control(time, q, v, measurements, command):
+    command[:] = [commands[motor.name] for motor in robot.motors]
+
+
+robot.controller = jiminy.FunctionalController(control)
+engine = jiminy.Engine()
+engine.add_robot(robot)
+options = engine.get_options()
+options["stepper"] |= {"tolAbs": 1e-11, "tolRel": 1e-11, "sensorsUpdatePeriod": 1e-3, "controllerUpdatePeriod": 1e-3}
+engine.set_options(options)
+engine.start(np.array(q, float), np.array(v, float))
+readings = {}
+for _ in range(ticks):
+    engine.step(1e-3)
+    for kind, sensors in robot.sensors.items():
+        for sensor in sensors:
+            readings.setdefault(f"{kind}.{sensor.name}", []).append(sensor.data.tolist())
+print(json.dumps(readings))

@@ -1,0 +1,95 @@
+"""Jiminy judges the sensors and motors, reading the same URDF and hardware file.
+
+jiminy-py needs an older NumPy, so it has an environment of its own: set JIMINY_PYTHON to that interpreter.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pytest import approx
+
+from tests.models.rigs import record, simulate, ticks
+
+PYTHON = os.environ.get("JIMINY_PYTHON")
+pytestmark = pytest.mark.skipif(not PYTHON, reason="JIMINY_PYTHON names no interpreter with jiminy-py")
+
+FIRST, SECOND = "PendulumJoint", "SecondPendulumJoint"
+IMPERFECT = f"""
+[Motor.SimpleMotor.{FIRST}]
+joint_name = "{FIRST}"
+mechanicalReduction = 5.0
+armature = 0.04
+effortLimitFromUrdf = false
+effortLimit = 12.0
+enableVelocityLimit = true
+velocityLimitFromUrdf = false
+velocityLimit = 20.0
+velocityEffortInvSlope = 0.8
+
+[Motor.SimpleMotor.{SECOND}]
+joint_name = "{SECOND}"
+mechanicalReduction = 2.0
+enableFriction = true
+frictionViscousPositive = -0.5
+frictionViscousNegative = -1.5
+frictionDryPositive = -2.0
+frictionDryNegative = -1.0
+frictionDrySlope = 10.0
+
+[Sensor.ImuSensor.SecondPendulumArm]
+frame_name = "chip"
+body_name = "SecondPendulumMass"
+frame_pose = [0.1, 0.2, -0.3, 0.4, 0.5, 0.6]
+bias = [0.02, -0.03, 0.05, 0.1, 0.2, 0.3, -0.4, 0.5, 0.6]
+
+[Sensor.EncoderSensor.{FIRST}]
+motor_name = "{FIRST}"
+bias = [0.25, -0.5]
+
+[Sensor.EncoderSensor.{SECOND}]
+joint_name = "{SECOND}"
+delay = 0.004
+
+[Sensor.EffortSensor.{FIRST}]
+motor_name = "{FIRST}"
+
+[Sensor.EffortSensor.{SECOND}]
+motor_name = "{SECOND}"
+bias = [0.125]
+"""
+PORTS = {
+    "ImuSensor": ("imu", "gyro", "accel"),
+    "EncoderSensor": ("encoder", "position", "velocity"),
+    "EffortSensor": ("effort", "effort"),
+    "ForceSensor": ("force", "force", "torque"),
+}
+
+
+@pytest.mark.parametrize(("hardware", "reductions"), [(None, (1, 1)), (IMPERFECT, (5, 2))], ids=["sample", "imperfect"])
+def test_sensors_and_motors_agree_on_the_double_pendulum(tmp_path, shared, hardware, reductions):
+    for name in ("double_pendulum.urdf", "double_pendulum_hardware.toml"):
+        shutil.copyfile(shared / "samples/jiminy" / name, tmp_path / name)
+    if hardware:
+        (tmp_path / "double_pendulum_hardware.toml").write_text(hardware)
+    q, v, commands, count = [2.0, 0.7], [0.5, -1.0], {FIRST: 15.0, SECOND: -2.0}, 1500
+    script, urdf = Path(__file__).with_name("jiminy_run.py"), tmp_path / "double_pendulum.urdf"
+    run = subprocess.run([PYTHON, script, urdf, json.dumps([q, v, commands, count])], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    readings = json.loads(run.stdout.splitlines()[-1])
+    assert len(readings) >= 5
+
+    text = f'[executive]\nsubsteps = 10\n[plant]\ndescription = "{urdf.name}"\n'
+    for i, (name, command) in enumerate(commands.items()):
+        text += f"[joint.{name}]\nposition = {q[i]}\nvelocity = {v[i]}\n"
+        text += f"[motor.{name}]\ncommand = {command * reductions[i]}\n"
+    for sensor, theirs in readings.items():
+        kind, name = sensor.split(".")
+        table, *ports = PORTS[kind]
+        signals = [f"{table}.{name}.{port}" for port in ports]
+        ours = record(simulate(tmp_path, text), ticks(count, start=1), *signals, signals[0])[:-1]
+        assert np.column_stack(ours) == approx(np.array(theirs), abs=1e-5), sensor
