@@ -48,14 +48,16 @@ def adapt_spin(pace: Fields, woke_ns: int) -> None:
 def spin(pace: Fields, timespec: Words) -> int:
     """Busy-wait for the deadline, and return the time."""
     until = deadline(pace)
-    while (now := read_clock(pace, timespec)) < until:
+    now = read_clock(pace, timespec)
+    while now < until:
         spin_hint()
+        now = read_clock(pace, timespec)
     return now
 
 
 @kernel
 def may_send(pace: Fields, start_ns: int) -> bool:
-    """False for a tick that is being caught up, so hardware gets no burst; but a rig that is always late still sends."""
+    """False for a tick that is being caught up, so hardware gets no burst. A rig that is always late does send."""
     if start_ns - deadline(pace) >= pace.period_ns > start_ns - pace.last_sent_ns:
         return False
     pace.last_sent_ns = start_ns

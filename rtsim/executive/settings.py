@@ -16,6 +16,7 @@ class ExecutiveSettings(Parameterized):
         "rk4", "semi_implicit_euler", "adaptive", default="rk4", description="How continuous states advance."
     )
     substeps = Param.integer(default=1, minimum=1, maximum=10_000, description="Integrator steps in a tick.")
+    tolerance = Param("", default=1e-9, positive=True, description='The error that "adaptive" allows in a step.')
     seed = Param.integer(default=0, minimum=0, maximum=2**53, description="Seeds all noise and injected faults.")
     speed = Param("", default=1.0, minimum=1e-3, maximum=1e3, description="Simulated seconds in a real second.")
     overrun = Param.choice(

@@ -1,0 +1,207 @@
+"""The tick, from Python: its memory, and the queues through which it is commanded and answers.
+
+Everything is made and compiled before the fork. After it the executive calls `run`, and the supervisor everything else.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from rtsim.devices.bank import Bank
+from rtsim.executive import agenda, body, histogram, pacing, profile, state, tick
+from rtsim.executive.settings import ExecutiveSettings
+from rtsim.executive.state import MAX_OPERATIONS, NEVER, OPERATION, Executive, shared
+from rtsim.native import queue
+from rtsim.propagator import machine
+from rtsim.systems.signal import Signal
+from rtsim.telemetry.ring import Ring
+
+if TYPE_CHECKING:
+    from rtsim.devices.device import Device
+    from rtsim.propagator import Program
+
+TIMING_SIGNALS = (
+    Signal("executive.lateness", unit="s"),
+    Signal("executive.work", unit="s"),
+    Signal("executive.overruns"),
+)
+"""The last columns of a row. They depend on the wall clock, so a replay leaves them out."""
+
+MAX_UNANSWERED = 128
+"""The queue of replies has room for this many requests at once, beside those that are scheduled."""
+_JOURNAL_BYTES = 16 << 20
+_RING_SECONDS, _LEAST_RING_BYTES, _MOST_RING_BYTES = 12, 4 << 20, 64 << 20
+
+
+class Operation(NamedTuple):
+    code: int
+    index_: int = 0
+    value: float = 0.0
+
+
+@dataclass(frozen=True)
+class Motors:
+    """What the tick must know of the gate."""
+
+    armed_slot: int
+    refusal_slot: int
+    real: bool = False
+    lockstep: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a run begins and ends."""
+
+    ticks: int | None = None
+    fast: bool = False
+    paused: bool = False
+    arm: bool = False
+    end_on_fault: bool = True
+    profile: bool = False
+
+
+class Loop:
+    def __init__(
+        self, program: Program, devices: Sequence[Device], settings: ExecutiveSettings, motors: Motors, plan: Plan
+    ) -> None:
+        self.program, self.settings = program, settings
+        self.machine = program.new_machine()
+        width = program.row.stop - program.row.start
+        self.timing_signals = tuple(replace(signal, column=width + k) for k, signal in enumerate(TIMING_SIGNALS))
+        width += len(TIMING_SIGNALS)
+        ring_bytes = min(max(8 * width * _RING_SECONDS * settings.rate, _LEAST_RING_BYTES), _MOST_RING_BYTES)
+        self.ring = Ring(width, int(ring_bytes // (8 * width + 16)))
+        self.x = x = Executive(
+            core=shared(1, state.CORE),
+            pace=shared(1, state.PACE),
+            agenda=shared(1, state.AGENDA),
+            schedule=shared(2 * MAX_OPERATIONS, OPERATION),
+            flags=shared(state.FLAG_WORDS),
+            commands=queue.make_queue(2 * MAX_OPERATIONS * OPERATION.itemsize),
+            replies=queue.make_queue((1 << 20) + MAX_UNANSWERED * 8 * width),
+            journal=queue.make_queue(_JOURNAL_BYTES),
+            inbox=shared(4 + MAX_OPERATIONS * OPERATION.itemsize // 8),
+            timespec=shared(2),
+            row=shared(width, np.float64),
+            lateness=shared(histogram.WORDS),
+            work=shared(histogram.WORDS),
+            laps=shared(profile.WORDS),
+        )
+        self.core, self.pace, self.agenda = (array.view(np.recarray)[0] for array in (x.core, x.pace, x.agenda))
+        self.bank = Bank(devices, program, self.machine, x.journal, paced=not plan.fast)
+        self._set_up_core(motors, plan, bool(devices))
+        self._set_up_pace(plan)
+        self.agenda.end_tick = NEVER if plan.ticks is None else plan.ticks
+        self.agenda.pause_tick, self.agenda.end_on_fault = NEVER, plan.end_on_fault
+        self.agenda.announced = self.core.armed * agenda.ARMED_BIT | self.core.paused * agenda.PAUSED_BIT
+        x.laps[profile.ON] = plan.profile
+        self._compile()
+        if plan.arm and motors.real:
+            self.submit(0, [self.arming(wait=True, insist=True)])
+
+    def _set_up_core(self, motors: Motors, plan: Plan, has_devices: bool) -> None:
+        core = self.core
+        core.step_ns, core.row_start, core.has_devices = self.settings.step_ns, self.program.row.start, has_devices
+        core.armed_slot, core.refusal_slot = motors.armed_slot, motors.refusal_slot
+        core.real_motors, core.live_motors = motors.real, motors.real and not motors.lockstep
+        core.paused = plan.paused
+        core.armed = self.machine.mem[motors.armed_slot] = not motors.real
+
+    def _set_up_pace(self, plan: Plan) -> None:
+        pace, settings = self.pace, self.settings
+        pace.period_ns = 0.0 if plan.fast else settings.step_ns / settings.speed
+        pace.idle_ns = min(max(settings.step_ns, 1_000_000), tick.LONGEST_WAIT_NS)
+        pace.spin_adapts = settings.spin is None
+        pace.spin_ns = pacing.FIRST_SPIN_NS if settings.spin is None else round(settings.spin * 1e9)
+        pace.skip = settings.overrun == "skip"
+        pace.max_overruns = _given(settings.max_overruns, 0 if settings.overrun == "stop" else NEVER)
+        pace.max_consecutive_overruns = _given(settings.max_consecutive_overruns, NEVER)
+        pace.max_consecutive_overruns_armed = _given(settings.max_consecutive_overruns, math.ceil(settings.rate))
+        pace.max_lateness_ns = round(settings.max_lateness * 1e9) if settings.max_lateness else NEVER
+        pace.max_catch_up_ns = round(settings.max_catch_up * 1e9)
+
+    def _compile(self) -> None:
+        loop: Any = tick.run
+        loop.compile(tuple(map(numba.typeof, (self.x, self.machine, self.bank.state, self.ring.state))))
+        self.submit(0, [])
+        queue.drain(self.x.commands)
+
+    def run(self) -> None:
+        tick.run(self.x, self.machine, self.bank.state, self.ring.state)
+
+    @contextlib.contextmanager
+    def python_models(self) -> Iterator[None]:
+        """Serve the models that are not compiled, for as long as the tick runs."""
+        models = self.program.python_models(self.machine)
+        if models:
+            models.start(self.x.journal, paced=bool(self.pace.period_ns))
+        try:
+            yield
+        finally:
+            if models:
+                models.stop(timeout=1.0)
+
+    def private_buffers(self) -> list[NDArray[Any]]:
+        return [self.machine.mem, self.machine.plan, *self.bank.buffers]
+
+    def shared_buffers(self) -> list[NDArray[Any]]:
+        return [*self.x, self.ring.state]
+
+    def arming(self, *, wait: bool, insist: bool = False) -> Operation:
+        """With `wait`, a refusal has the arming timeout to clear. With `insist`, one that stands is a fault."""
+        patience = math.ceil(self.settings.arm_timeout * self.settings.rate) if wait else 0
+        return Operation(body.ARM, patience, insist)
+
+    def submit(self, request: int, operations: Sequence[Operation], at_tick: int = agenda.NOW) -> bool:
+        """Queue a command of at most MAX_OPERATIONS. Its replies carry `request`. False if the queue is full."""
+        entries = [(0, request, code, index, k == 0, value) for k, (code, index, value) in enumerate(operations[::-1])]
+        payload = np.array(entries, OPERATION).tobytes()
+        return queue.put(self.x.commands, queue.Record(0, 0, at_tick, request, 0, payload))
+
+    def replies(self) -> list[queue.Record]:
+        return list(queue.records(queue.drain(self.x.replies)))
+
+    def halt(self, cause: int) -> None:
+        """Latch a fault, ahead of every queued command."""
+        self.x.flags[state.HALT] = self.x.flags[state.HALT] or cause
+
+    def end(self) -> None:
+        self.x.flags[state.END] = 1
+
+    @property
+    def driving(self) -> bool:
+        """Whether real motors are following the tick's commands."""
+        return bool(self.core.armed and self.core.live_motors)
+
+    @property
+    def diverged(self) -> bool:
+        return bool(self.machine.mem[machine.STATUS] == machine.DIVERGED)
+
+    def timing(self) -> dict[str, Any]:
+        pace = self.pace
+        figures = {
+            "speed": self.settings.step_ns / float(pace.period_ns) if pace.period_ns else None,
+            "period_us": self.settings.step_ns / 1e3,
+            "wall_s": int(pace.last_tick_ns - pace.first_tick_ns) / 1e9,
+            "overruns": int(pace.overruns),
+            "skipped": int(pace.skipped),
+            "spin_us": min(int(pace.spin_ns), float(pace.period_ns) / 4) / 1e3,
+            "lateness_us": histogram.summarize(self.x.lateness),
+            "work_us": histogram.summarize(self.x.work),
+        }
+        if self.x.laps[profile.ON]:
+            return {**figures, "profile_us": profile.summarize(self.x.laps, int(self.core.tick))}
+        return figures
+
+
+def _given(value: int | None, default: int) -> int:
+    return default if value is None else value
