@@ -32,7 +32,7 @@
   <joint name="shaft" type="continuous">
     <parent link="bed"/><child link="flywheel"/>
     <origin xyz="0 0 0.2"/><axis xyz="0 1 0"/>
-    <dynamics damping="0.02"/>
+    <dynamics damping="0.05"/>
   </joint>
   <link name="flywheel">
     <inertial>

@@ -15,6 +15,17 @@ from rtsim.params.errors import ConfigError
 
 app = make_app()
 
+Search = Annotated[list[Path] | None, typer.Option(metavar="FOLDER", help="Holds ROBOT's ROS packages or meshes.")]
+MeshRoot = Annotated[Path | None, typer.Option(metavar="FOLDER", help="Replaces the start of every mesh's path.")]
+XacroArguments = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="For a xacro file.")]
+
+
+def xacro_arguments(items: list[str] | None) -> dict[str, str]:
+    """ROS's NAME:=VALUE is taken too."""
+    if malformed := [item for item in items or () if "=" not in item]:
+        raise ConfigError(f'--argument "{malformed[0]}" is not NAME=VALUE')
+    return {name.removesuffix(":"): value for name, _, value in (item.partition("=") for item in items or ())}
+
 
 def _create(path: Path, text: str) -> None:
     try:
@@ -33,9 +44,9 @@ def init(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FOLDER", help="Where to write; else beside ROBOT.")
     ] = None,
-    search: Annotated[list[Path] | None, typer.Option(metavar="FOLDER", help="Holds ROS packages or meshes.")] = None,
-    mesh_root: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Replaces the start of mesh paths.")] = None,
-    argument: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="For a xacro file.")] = None,
+    search: Search = None,
+    mesh_root: MeshRoot = None,
+    argument: XacroArguments = None,
 ) -> None:
     """Write NAME_hardware.toml, unless there is one, and NAME.toml: a rig that holds the robot in its first pose."""
     from rtsim.formats import read_description
@@ -45,9 +56,7 @@ def init(
 
     if base not in ("fixed", "floating"):
         raise ConfigError(f'--base is "{base}"; give fixed or floating')
-    if malformed := [item for item in argument or () if "=" not in item]:
-        raise ConfigError(f'--argument "{malformed[0]}" is not NAME=VALUE')
-    arguments = {name.removesuffix(":"): value for name, _, value in (item.partition("=") for item in argument or ())}
+    arguments = xacro_arguments(argument)
     description = read_description(robot, search or (), mesh_root, arguments)
     folder = output or (robot.parent if os.access(robot.parent, os.W_OK) else Path())
     rig = folder / f"{description.stem}.toml"

@@ -14,6 +14,7 @@ import typer
 
 from rtsim.cli.common import make_app
 from rtsim.cli.echo import Address, Control, Key, ServerKey
+from rtsim.cli.init import MeshRoot, Search, XacroArguments, xacro_arguments
 from rtsim.params.errors import ConfigError
 from rtsim.view.page import HOST, PORT, Page
 
@@ -33,10 +34,9 @@ def view(
     plot: Annotated[
         list[str] | None, typer.Option(metavar="SIGNAL", help="Plot it from the start; repeatable.")
     ] = None,
-    search: Annotated[
-        list[Path] | None, typer.Option(metavar="FOLDER", help="Holds ROBOT's packages or meshes.")
-    ] = None,
-    mesh_root: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Replaces the start of mesh paths.")] = None,
+    search: Search = None,
+    mesh_root: MeshRoot = None,
+    argument: XacroArguments = None,
     host: Annotated[str, typer.Option(help="The address to serve on.")] = HOST,
     port: Annotated[int, typer.Option(help="The next free one is taken if it is busy; 0 takes any.")] = PORT,
     open_browser: Annotated[bool, typer.Option("--open", help="Open the page in a browser.")] = False,
@@ -66,7 +66,7 @@ def view(
             choose(list(log.signals.values()), plot)
             page = LogPage(log, plot or (), host, port)
         else:
-            description = read_description(file, search or (), mesh_root)
+            description = read_description(file, search or (), mesh_root, xacro_arguments(argument))
             for warning in description.warnings:
                 logging.getLogger("rtsim").warning("%s", warning)
             page = Viewer(description.scene, sliders=True, host=host, port=port)

@@ -180,6 +180,10 @@ def read_urdf(path: Path, robot: Element, locator: Locator, text: str, sources: 
         way_out = f"convert this {other} file to URDF" if other else "give a URDF, xacro or .robray file"
         robot.refuse(f"the outermost element is <{robot.tag}>, not <robot>; {way_out}")
     reader = _Reader(robot, locator)
+    for element in [element for element in robot.walk() if element.tag.startswith("xacro:")][:1]:
+        reader.warnings.add(
+            f"<{element.tag}> is not defined, and is left out; include its macro, or remove it", element.place
+        )
     description = Description(path, reader.scene(), sources, text, passive_joints=reader.passive)
     read_transmissions(robot, description, reader.warnings)
     read_gazebo(robot, description, reader.warnings)

@@ -14,10 +14,12 @@ from rtsim.params.errors import ConfigError, Place, require
 
 MAX_SECONDS = 20
 
+_DIRECTIVES = {f"xacro:{name}" for name in ("include", "macro", "property", "arg", "if", "unless")}
+
 
 def uses_xacro(root: Element) -> bool:
-    """An expanded file often keeps the namespace, so that alone does not count."""
-    return any(element.tag.startswith("xacro:") for element in root.walk()) or (
+    """An expanded file often keeps the namespace, or a call of a macro that it does not define; neither counts."""
+    return any(element.tag in _DIRECTIVES for element in root.walk()) or (
         "xmlns:xacro" in root.attributes
         and any("${" in value or "$(" in value for element in root.walk() for value in element.attributes.values())
     )

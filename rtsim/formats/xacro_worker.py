@@ -66,6 +66,8 @@ def _explain(error: BaseException, path: Path) -> ConfigError:
             return ConfigError(
                 cause.problems[0].message, cause.problems[0].place if cause.problems[0].place.line else place
             )
+        if isinstance(cause, substitution_args.ArgException):
+            return ConfigError(f'the xacro argument "{cause}" has no value; give one in arguments (--argument)', place)
         if isinstance(cause, RecursionError | MemoryError):
             return ConfigError("a xacro macro expands without end; give it a way to stop", place)
         cause = getattr(cause, "exc", None) or cause.__context__

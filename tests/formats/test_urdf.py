@@ -60,6 +60,7 @@ def test_a_material_may_be_defined_after_its_use(tmp_path):
     [
         visual('<mesh filename="package://gone/a.stl"/>'),
         visual("<heightmap/>"),
+        visual('<sphere radius="1"/>', "<xacro:grey/>"),
         visual('<box size="1 1"/>'),
         visual('<sphere radius="1"/>', '<material><color rgba="red"/></material>'),
     ],

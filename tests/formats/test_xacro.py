@@ -40,6 +40,7 @@ def test_a_bad_value_is_placed_in_the_macro_that_wrote_it(tmp_path):
     ("line", "cause"),
     [
         ('<link name="${nothing}"/>', "nothing"),
+        ('<link name="$(arg side)"/>', 'argument "side" has no value'),
         ('<xacro:include filename="$(find gone)/a.xacro"/>', 'package "gone" was not found'),
         ('<xacro:include filename="gone.xacro"/>', "no file"),
         ('<xacro:include filename="r.xacro"/>', "includes itself"),
