@@ -1,7 +1,7 @@
 """The real-time loop. It never takes the GIL, allocates, prints or blocks on anything but the clock.
 
-A pass lasts a few milliseconds at most, whatever the rate, so a stop is noticed at once and a stuck loop is easy to tell
-from a slow one.
+A pass lasts a few milliseconds at most, whatever the rate, so a stop is noticed at once and a stuck loop is easy to
+tell from a slow one.
 """
 
 from __future__ import annotations
@@ -48,7 +48,7 @@ def run(x: Executive, m: Machine, bank: Words, ring: Words) -> None:
 
 @kernel
 def _wait(x: Executive, bank: Words, ring: Words) -> tuple[int, bool]:
-    """Wait for the next tick, but not for long, serving emulated links meanwhile. Returns the time, and if it is due."""
+    """Wait for the next tick, but not for long, serving emulated links. Returns the time, and whether it is due."""
     core, pace = x.core[0], x.pace[0]
     now = pacing.read_clock(pace, x.timespec)
     until, for_deadline = now, False

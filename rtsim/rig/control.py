@@ -19,6 +19,10 @@ class ControlSettings(Parameterized):
     allow = Param.list(
         Param.string(), default=(), description="Who may use `remote`: public keys, .key files or folders of them."
     )
+    metrics_port = Param.integer(
+        default=None, minimum=0, maximum=65535, description="Serve the rig's health to Prometheus; 0 takes a free port."
+    )
+    metrics_host = Param.string(default="127.0.0.1", description="The address at which it is served.")
 
     def check(self) -> None:
         if self.remote is None:

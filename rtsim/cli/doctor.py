@@ -1,0 +1,74 @@
+"""`rtsim doctor`: is this PC fit for real time, and what would make it fitter."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rtsim.cli.common import Overrides, make_app
+from rtsim.params.errors import ConfigError
+
+app = make_app()
+
+
+@app.command()
+def doctor(
+    rig_file: Annotated[Path | None, typer.Argument(metavar="[RIG]", help="Also check this rig's needs.")] = None,
+    seconds: Annotated[float, typer.Option(min=0.01, max=600, help="How long to try each rate.")] = 1.0,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    overrides: Overrides = None,
+) -> None:
+    """Check the kernel, permissions, ports and disk, and measure the highest rate that this PC holds.
+
+    It opens no device and changes nothing. Exit status 1 means that the rig could not run as written.
+    """
+    if not sys.platform.startswith("linux"):
+        raise ConfigError("real time needs Linux; here, rtsim.Simulator runs a rig unpaced")
+    if not seconds > 0:
+        raise ConfigError("--seconds is not a number; give one such as 1")
+
+    from rtsim.rig import load_rig
+    from rtsim.service import fitness, ports, trial
+
+    rig = load_rig(rig_file, overrides or ()) if rig_file else None
+    if not as_json:
+        print("Measuring the tick" + (", with the rig's models and without its devices" if rig else ""), flush=True)
+    trials = []
+    for result in trial.climb(rig, seconds):
+        trials.append(result)
+        late = result.timing["lateness_us"]
+        if not as_json:
+            spread = f"lateness median {late['p50']:.1f} us, 99% {late['p99']:.1f} us, max {late['max']:.1f} us"
+            print(f"  {result.rate:6g} Hz  {result.missed:6.2%} missed  {spread}", flush=True)
+    highest = max((result.rate for result in trials if result.held), default=None)
+
+    findings = [*fitness.check_system(), *fitness.check_permissions(trials[0].grant)]
+    for port in ports.serial_ports(rig) if rig else ports.plugged_in():
+        findings += () if port.made_here else fitness.check_port(port)
+    if rig is None:
+        findings.append(fitness.check_disk(Path(), None))
+    else:
+        if rig.log.enabled:
+            findings.append(fitness.check_disk(rig.log.folder, 8 * rig.info().n_columns * rig.executive.rate))
+        held = (highest or 0) >= rig.executive.rate
+        text = f"{rig.executive.rate:g} Hz " + ("is held" if held else "is not held; lower executive.rate")
+        findings.append(fitness.Finding("the rig's rate", fitness.GOOD if held else fitness.PROBLEM, text))
+
+    if as_json:
+        rates = [{"rate": t.rate, "missed": t.missed, "lateness_us": t.timing["lateness_us"]} for t in trials]
+        found = [dataclasses.asdict(finding) for finding in findings]
+        print(json.dumps({"format": 1, "highest_rate": highest, "trials": rates, "findings": found}, indent=2))
+    else:
+        print()
+        for finding in findings:
+            print(f"{finding.verdict:8}{finding.topic}: {finding.text}")
+            print(*(f"          {command}\n" for command in finding.commands), sep="", end="")
+        verdict = f"{highest:g} Hz" if highest else "none of those tried"
+        print(f"\nThe highest rate that this PC holds, missing under {trial.MOST_OVERRUNS:.0%} of its ticks: {verdict}")
+    if any(finding.verdict == fitness.PROBLEM for finding in findings):
+        raise typer.Exit(1)

@@ -1,0 +1,36 @@
+"""`rtsim service`: print a rig's systemd unit, or its udev rules."""
+
+from __future__ import annotations
+
+import getpass
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rtsim.cli.common import Overrides, make_app
+
+app = make_app()
+
+
+@app.command()
+def service(
+    rig_file: Annotated[Path, typer.Argument(metavar="RIG")],
+    user: Annotated[str | None, typer.Option(help='Who runs it. By default you, or "rtsim" if you are root.')] = None,
+    udev: Annotated[bool, typer.Option("--udev", help="Print only the udev rules.")] = False,
+    overrides: Overrides = None,
+) -> None:
+    """Print a hardened systemd unit that runs the rig, and below it, as comments, udev rules for its ports."""
+    from rtsim.rig import load_rig
+    from rtsim.service.unit import systemd_unit, udev_rules
+
+    rig = load_rig(rig_file, overrides or ())
+    rules = udev_rules(rig)
+    if udev:
+        print(rules, end="")
+        return
+    you = os.environ.get("SUDO_USER") or getpass.getuser()
+    print(systemd_unit(rig, overrides or (), user or ("rtsim" if you == "root" else you)))
+    print("# udev rules for stable names and low latency; --udev prints them ready to save:")
+    print("\n".join(f"#   {line}" for line in rules.splitlines()))

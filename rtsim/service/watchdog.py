@@ -1,0 +1,133 @@
+"""The supervisor's watch on the executive, and its means of stopping the motors without it.
+
+It runs on its own thread, so a busy control socket or a slow disk cannot delay it. A stuck executive is killed before
+the stop frames go out, as one that woke up would drive the motors again. Time that the tick spends waiting for a core,
+and time in which this thread did not run either, is a busy PC and not a hang.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from rtsim.devices.stopping import StopPlan, send_stop
+from rtsim.executive import realtime, state
+from rtsim.executive.link import Closed, Link
+from rtsim.executive.loop import Loop
+from rtsim.executive.process import thread_state
+
+PATIENCE_S = 10.0
+"""How long the tick may be stuck, or the supervisor's main thread, while no real motor is armed."""
+_POLL_S = 0.004
+_STARVED_S = 1.0
+_MAIN_THREAD_ARMED_S = 3.0
+_ENDING_S = 2.0
+
+
+class Watchdog:
+    """`cause` is None after an orderly exit. `done` is set once the executive has gone and the motors are stopped."""
+
+    def __init__(self, loop: Loop, pid: int, custody: Link) -> None:
+        self.cause: str | None = None
+        self.done = threading.Event()
+        self.pulse = time.monotonic()
+        """The supervisor's main thread renews this, and the tick hears a heartbeat only while it does."""
+        self._loop, self._pid, self._custody = loop, pid, custody
+        self._plans: dict[str, StopPlan] = {}
+        self._tick_thread: int | None = None
+        self._passes = self._cpu_ns = -1
+        self._stuck_s = self._silent_s = 0.0
+        threading.Thread(target=self._run, name="rtsim watchdog", daemon=True).start()
+
+    @property
+    def tick_is_alive(self) -> bool:
+        return self._tick_thread is not None and self._silent_s < _STARVED_S and not self.done.is_set()
+
+    def _run(self) -> None:
+        try:
+            if self._loop.core.live_motors and self._loop.settings.priority:
+                realtime.set_priority(0, self._loop.settings.priority - 1)
+            self._watch()
+        except Closed:
+            pass
+        finally:
+            os.kill(self._pid, signal.SIGKILL)  # not yet reaped, so the number is still ours; harmless if it has exited
+            send_stop(*self._plans.values())
+            exit_status = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+            send_stop(*self._plans.values(), flush=False, times=1)  # again, in case one of its writes was under way
+            for plan in self._plans.values():
+                os.close(plan.descriptor)
+            self._custody.close()
+            if exit_status and not self.cause:
+                how = f"was killed by {_signal_name(-exit_status)}" if exit_status < 0 else "failed"
+                self.cause = f"the executive {how}"
+            self.done.set()
+
+    def _watch(self) -> None:
+        last = time.monotonic()
+        while not self.cause and not os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            if message := self._custody.receive(_POLL_S):
+                self._take(message)
+            now = time.monotonic()
+            if now - self.pulse < (_MAIN_THREAD_ARMED_S if self._loop.driving else PATIENCE_S):
+                self._loop.x.flags[state.SUPERVISOR_BEAT] = time.monotonic_ns()
+            if self._tick_thread is not None:
+                self.cause = self._examine(self._tick_thread, min(now - last, 2 * _POLL_S))
+            last = now
+
+    def _take(self, message: dict[str, Any]) -> None:
+        if message["kind"] == "ticking":
+            self._tick_thread = message["thread"]
+            return
+        name = message["name"]
+        if old := self._plans.pop(name, None):
+            os.close(old.descriptor)
+        if message["descriptor"] is not None:
+            self._plans[name] = StopPlan(name, message["descriptor"], bytes.fromhex(message["data"]))
+        self._custody.send("done")
+
+    def _examine(self, thread: int, elapsed_s: float) -> str | None:
+        """Why the executive must be killed, if it must."""
+        loop = self._loop
+        passes = int(loop.x.flags[state.PASSES])
+        if passes != self._passes:
+            self._passes, self._cpu_ns, self._stuck_s, self._silent_s = passes, -1, 0.0, 0.0
+            return None
+        condition, cpu_ns = thread_state(self._pid, thread), _cpu_ns(self._pid, thread)
+        self._silent_s += elapsed_s
+        if condition != "R" or cpu_ns is None:
+            self._stuck_s += elapsed_s
+        elif self._cpu_ns >= 0:
+            self._stuck_s += (cpu_ns - self._cpu_ns) / 1e9
+        self._cpu_ns = -1 if cpu_ns is None else cpu_ns
+        allowed_s = loop.settings.hang_timeout + loop.settings.step_ns / 1e9
+        if loop.driving:
+            if condition in "Tt":
+                return "the executive was suspended, so it was killed"
+            if condition in "ZX":
+                raise Closed
+            stuck = self._stuck_s > allowed_s - _POLL_S or self._silent_s > allowed_s + _STARVED_S
+        else:
+            ending = loop.x.flags[state.END] and condition not in "ZX"
+            stuck = self._silent_s > (_ENDING_S if ending else max(allowed_s, PATIENCE_S))
+        if not stuck:
+            return None
+        return (
+            f"the executive was stuck for {self._silent_s * 1e3:.0f} ms, so it was killed; "
+            "look for an endless loop or a blocking call in a Python model, or raise executive.hang_timeout"
+        )
+
+
+def _cpu_ns(pid: int, thread: int) -> int | None:
+    with contextlib.suppress(OSError, IndexError):
+        return int(Path(f"/proc/{pid}/task/{thread}/schedstat").read_text().split()[0]) or None
+    return None
+
+
+def _signal_name(number: int) -> str:
+    return signal.Signals(number).name if number in tuple(signal.Signals) else f"signal {number}"
