@@ -4,22 +4,50 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping, Sequence
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from rtsim.multibody.scene import Geometry, Pose, Scene
+from rtsim.multibody.scene import IDENTITY, Geometry, Pose, Scene
 from rtsim.params.errors import ConfigError, Problems
 from rtsim.telemetry.rows import Floats, Integers
 from rtsim.view.raster import fill_triangles
-from rtsim.view.shapes import patches
+from rtsim.view.shapes import Patch, patches
 
-_PAPER, _RULE, _SHADOW = (246, 247, 249), (214, 218, 225), (205, 209, 217)
+_PAPER, _RULE, _SHADOW = np.array([(246.0, 247, 249), (214, 218, 225), (205, 209, 217)])
 _QUAD = np.array([(0, 1, 2), (0, 2, 3)])
+_DIRECTIONS = np.array([way for way in product((-1.0, 0.0, 1.0), repeat=3) if any(way)])
 _LINES = 30
 """On the floor, on each side of the centre."""
 
 Poses = Mapping[str, Pose]
+
+
+class _Part(NamedTuple):
+    """Triangles of one colour, in their frame. `outline` is the few vertices that reach furthest."""
+
+    frame: str
+    vertices: Floats
+    faces: Integers
+    normals: Floats
+    color: Floats
+    outline: Floats
+
+    @staticmethod
+    def of(frame: str, patch: Patch) -> _Part:
+        a, b, c = patch.vertices[patch.faces].transpose(1, 0, 2)
+        normals = np.cross(b - a, c - a)
+        normals /= np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), 1e-300)
+        outline = patch.vertices[(_DIRECTIONS @ patch.vertices.T).argmax(axis=1)]
+        color = 255 * np.clip(patch.color[:3], 0, 1)
+        return _Part(frame, patch.vertices, np.array(patch.faces, np.int64, order="C"), normals, color, outline)
+
+
+def _placed(parts: Sequence[_Part], poses: Poses) -> Floats:
+    """Their outlines, in the world."""
+    return np.concatenate([p.outline @ poses[p.frame].rotation.T + poses[p.frame].translation for p in parts])
 
 
 class Camera:
@@ -40,7 +68,7 @@ class Camera:
         self._axes = np.array([(-sa, ca, 0), (ca * se, sa * se, -ce), (-ca * ce, -sa * ce, -se)])  # right, down, away
         self._light = np.array([-0.35, -0.7, -0.62]) @ self._axes
         self._subject = self._choose_subject(poses)
-        clouds = [self._vertices(pose)[self._subject] for pose in poses]
+        clouds = [_placed(self._subject, pose) for pose in poses]
         boxes = np.array([(cloud.min(axis=0), cloud.max(axis=0)) for cloud in clouds])
         self._follows = bool(np.ptp(boxes.mean(axis=1), axis=0).max() > 4 * np.ptp(boxes, axis=1).max())
         self._floor = min(0.0, boxes[:, 0, 2].min()) if ground is None else ground
@@ -63,54 +91,46 @@ class Camera:
                 raise ConfigError("the scene is empty, so there is nothing to film")
             radius = max(float(np.linalg.norm(frame.pose.translation)) for frame in scene.frames.values()) / 10 or 0.05
             found = [(name, patches(Geometry("sphere", (radius,)))[0]) for name in scene.frames]
-        self._parts = [(name, patch.vertices) for name, patch in found]
-        starts = np.cumsum([0, *(len(patch.vertices) for _, patch in found)])
-        self._faces = np.concatenate([patch.faces + start for (_, patch), start in zip(found, starts, strict=False)])
-        self._colors = np.concatenate([np.tile(patch.color[:3], (len(patch.faces), 1)) for _, patch in found])
+        self._parts = [_Part.of(name, patch) for name, patch in found]
 
-    def _choose_subject(self, poses: Sequence[Poses]) -> NDArray[np.bool_]:
-        """The vertices to keep in sight: all that moves, and what stands still near it and is not far larger."""
-        counts = [len(vertices) for _, vertices in self._parts]
-        start = self._vertices(poses[0])
-        moves = [
-            any(not np.allclose(pose[name].matrix, poses[0][name].matrix) for pose in poses) for name, _ in self._parts
-        ]
-        moving = np.repeat(moves, counts)
-        if not moving.any():
-            return ~moving
-        centre, reach = start[moving].mean(axis=0), np.linalg.norm(np.ptp(start[moving], axis=0))
-        distances = np.split(np.linalg.norm(start - centre, axis=1), np.cumsum(counts)[:-1])
-        return np.repeat([m or d.max() < 2 * reach for m, d in zip(moves, distances, strict=True)], counts)
-
-    def _vertices(self, poses: Poses) -> Floats:
-        return np.concatenate(
-            [points @ poses[name].rotation.T + poses[name].translation for name, points in self._parts]
-        )
+    def _choose_subject(self, poses: Sequence[Poses]) -> list[_Part]:
+        """The parts to keep in sight: all that move, and those that stand still near them and are not far larger."""
+        start = poses[0]
+        frames = {name for name in start if any(not np.allclose(p[name].matrix, start[name].matrix) for p in poses)}
+        moving = [part for part in self._parts if part.frame in frames]
+        if not moving:
+            return self._parts
+        cloud = _placed(moving, start)
+        centre, reach = cloud.mean(axis=0), np.linalg.norm(np.ptp(cloud, axis=0))
+        still = [part for part in self._parts if part.frame not in frames]
+        return moving + [p for p in still if np.linalg.norm(_placed([p], start) - centre, axis=1).max() < 2 * reach]
 
     def _origin(self, subject: Floats) -> Floats:
-        return np.median(subject, axis=0) if self._follows else np.zeros(3)
+        return subject.mean(axis=0) if self._follows else np.zeros(3)
 
     def picture(self, poses: Poses) -> NDArray[np.uint8]:
         """[row, column, RGB]"""
         width, height = self._size
         image, depth = np.empty((height, width, 3), np.uint8), np.full((height, width), np.inf, np.float32)
-        image[:] = np.tile(np.array(_PAPER, np.uint8), (width, 1))
-        vertices = self._vertices(poses)
-        origin = self._origin(vertices[self._subject])
+        image[:] = np.tile(_PAPER.astype(np.uint8), (width, 1))
+        origin = self._origin(_placed(self._subject, poses))
 
-        def draw(points: Floats, faces: Integers, colors: ArrayLike, behind: float = 0.0) -> None:
-            pixels = ((points - origin) @ self._axes.T - self._middle) * self._scale + (width / 2, height / 2, behind)
-            fill_triangles(
-                image, depth, pixels, faces, np.array(np.broadcast_to(colors, faces.shape), np.uint8, order="C")
+        def draw(points: Floats, X_WF: Pose, faces: Integers, colors: Floats, behind: float = 0.0) -> None:
+            to_pixels = self._scale * self._axes
+            shift = (
+                to_pixels @ (X_WF.translation - origin) - self._scale * self._middle + (width / 2, height / 2, behind)
             )
+            shades = np.array(np.broadcast_to(colors, faces.shape), np.uint8, order="C")
+            fill_triangles(image, depth, points @ (to_pixels @ X_WF.rotation).T + shift, faces, shades)
 
-        a, b, c = vertices[self._faces].transpose(1, 0, 2)
-        normals = np.cross(b - a, c - a)
-        lit = abs(normals @ self._light) / np.maximum(np.linalg.norm(normals, axis=1), 1e-300)
-        draw(vertices, self._faces, 255 * np.clip(self._colors * (0.4 + 0.6 * lit[:, None]), 0, 1))
-        casting = self._faces[self._subject[self._faces[:, 0]] & (normals[:, 2] > 0)]
-        draw(vertices * (1, 1, 0) + (0, 0, self._floor), casting, _SHADOW, behind=2.0)
-        draw(*self._rules(origin + self._middle @ self._axes), _RULE, behind=4.0)
+        for part in self._parts:
+            lit = abs(part.normals @ (self._light @ poses[part.frame].rotation))
+            draw(part.vertices, poses[part.frame], part.faces, np.outer(0.4 + 0.6 * lit, part.color))
+        onto_floor = Pose(np.array([0, 0, self._floor]), np.diag([1.0, 1.0, 0.0]))
+        for part in self._subject:
+            draw(part.vertices, onto_floor @ poses[part.frame], part.faces, _SHADOW, behind=2.0)
+        corners, faces = self._rules(origin + self._middle @ self._axes)
+        draw(corners, IDENTITY, faces, _RULE, behind=4.0)
         return image
 
     def _rules(self, centre: Floats) -> tuple[Floats, Integers]:

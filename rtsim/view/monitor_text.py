@@ -14,8 +14,6 @@ from rtsim.telemetry.plain import printable
 GOOD, CAUTION, BAD, QUIET = "#3fb950", "#e3b341", "#ff6b61", "#8b949e"
 _STATES = {"running": GOOD, "paused": CAUTION, "starting": CAUTION, "fault": BAD}
 _BAR = 16
-_NEVER_S = 1e5
-"""A device's age is at least this before its first sample."""
 
 Status = Mapping[str, Any]
 
@@ -85,7 +83,7 @@ def devices(status: Status) -> Table:
         table.add_column(head, justify="left" if head in ("device", "driver") else "right", no_wrap=True)
     for name, device in sorted(status.get("devices", {}).items(), key=lambda item: not _trouble(item[1])):
         trouble, age = _trouble(device), device.get("age")
-        heard = "never" if age is None or age >= _NEVER_S else f"{age:.1f} s" if age >= 1 else f"{age * 1e3:.1f} ms"
+        heard = "never" if age is None else f"{age:.1f} s" if age >= 1 else f"{age * 1e3:.1f} ms"
         table.add_row(
             Text.assemble(("● ", BAD if trouble else GOOD), printable(name)),
             Text(printable(trouble or f"{device.get('driver')} {device.get('role')}"), BAD if trouble else ""),
@@ -101,7 +99,8 @@ def _trouble(device: Status) -> str:
         return "disconnected"
     if device.get("error"):
         return str(device["error"])[:24]
-    return "silent" if device.get("role") == "host" and (device.get("age") or 0) > device.get("timeout", 1.0) else ""
+    late = device.get("age") is None or device["age"] > (device.get("timeout") or 1.0)
+    return "silent" if late and device.get("role") == "host" else ""
 
 
 def event_line(event: Event) -> Text:
