@@ -42,6 +42,8 @@ class Mechanism:
             raise ConfigError(f"there are more loops than the limit of {MAX_LOOPS}", tables.place("loop"))
         self.loops = [_loop(tree, name, settings) for name, settings in tables.loop.items()]
         self.start = start = Start(tree, tables)
+        for prescription in self.prescriptions:
+            prescription.preset(start.q, start.v)
         if self.loops:
             start.close(self.loops, self.prescribed)
         self.response = Response(tree, start.q, self.prescribed)

@@ -52,6 +52,14 @@ class Prescription:
         given = [(port, getattr(self._settings, ORDERS[i]), ORDERS[i]) for i, port in self._ports.items()]
         return [(port, source, self._settings.place(key)) for port, source, key in given if source is not True]
 
+    def preset(self, q: Vector, v: Vector) -> None:
+        """Put a constant position or velocity into the initial state."""
+        for order, key in enumerate(ORDERS[:2]):
+            constant = getattr(self._settings, key)
+            if isinstance(constant, float | np.ndarray):
+                for dof, value in zip(self.dofs, np.resize(constant, len(self.dofs)).tolist(), strict=True):
+                    (v if order else q)[dof if order else self._tree.single_axes[dof].q] = value
+
     def members(self) -> dict[str, Member]:
         size, unit = len(self.dofs), self._unit
         members: dict[str, Member] = {port: Input(size, unit and unit + PER_TIME[i]) for i, port in self._ports.items()}

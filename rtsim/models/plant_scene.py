@@ -57,11 +57,12 @@ def build_scene(tables: PlantTables, scenes: Mapping[str, Scene], extra_frames: 
             frames[name] = _changed_body(frames.get(name) or Frame(name, place=body.place("parent")), body)
     problems.raise_if_any()
     child_of = {frame.joint.name: name for name, frame in frames.items() if frame.joint}
+    known = [*child_of, *(name for name, joint in tables.joint.items() if joint.child)]
     for name, joint in tables.joint.items():
         with problems.gather(joint.place()):
             child = joint.child or child_of.get(name)
             if child is None:
-                raise ConfigError(f"there is no such joint, and no child to add it for; {suggest(name, child_of)}")
+                raise ConfigError(f"there is no such joint, and no child to add it for; {suggest(name, known)}")
             if child not in frames:
                 raise ConfigError(f'there is no body "{child}"; {suggest(child, frames)}', joint.place("child"))
             if (other := frames[child].joint) and other.name != name and other.name in tables.joint:

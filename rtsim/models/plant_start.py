@@ -71,7 +71,7 @@ class Start:
             if (moved := np.abs(np.subtract(q, self.q)).max()) > 1e-3:
                 message = f"the initial positions do not close {names}, and were changed by up to {moved:.3g}"
                 self.warnings.append(Problem(f"{message}; give only as many as the mechanism has freedoms", place))
-        v = close_velocities(self._tree, loops, q, self.v, self._moving)
+        v = close_velocities(self._tree, loops, q, self.v, {*prescribed, *self._moving})
         if v is None:
             raise ConfigError(
                 f"the initial velocities pull {names} apart; give only those of the driving joints", place

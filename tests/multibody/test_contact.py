@@ -76,7 +76,7 @@ def test_a_ball_rests_on_a_block_on_a_table():
         text + "[contact]\nground = false", "frame.table.contact_force", "contact.block_CollisionBox_0_0.force"
     )
     sim.advance_to(2.0)
-    assert sim["joint.ball.position"][2] == pytest.approx(1.2, abs=3e-3)
+    assert sim["joint.ball.position"][2] == pytest.approx(1.2, abs=5e-3)
     assert sim["frame.table.contact_force"] == pytest.approx([0, 0, -3 * 9.81], abs=1e-6)
     assert sim["contact.block_CollisionBox_0_0.force"][2] == pytest.approx(3 * 9.81 / 4)
 

@@ -223,3 +223,7 @@ def test_bad_arguments():
         plant.mass_matrix(np.zeros(9))
     with pytest.raises(rtsim.ConfigError, match='expected "fixed" or "floating"'):
         rtsim.Plant(plant.scene, "free")
+
+
+def test_the_manuals_example(configs):
+    exec((configs.parent / "docs/plant.md").read_text().split("```python")[1].split("```")[0], {})
