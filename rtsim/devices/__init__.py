@@ -1,19 +1,17 @@
-"""The driver contract, serial and ZeroMQ links, and bridging. Names load on first use, so numba is not imported here."""
+"""The driver contract, links and bridging. Names load on first use, so numba is not imported here."""
 
 from __future__ import annotations
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from rtsim.lazy import lazy_names
 
 if TYPE_CHECKING:
+    from rtsim.devices.bank import Bank
+    from rtsim.devices.device import Device, make_device
     from rtsim.devices.driver import Driver, ImuDriver, MotorDriver, Part, Setup
+    from rtsim.devices.python_driver import PythonDriver
 
-_HOMES = {"Driver": "driver", "ImuDriver": "driver", "MotorDriver": "driver", "Part": "driver", "Setup": "driver"}
+__all__ = ["Bank", "Device", "Driver", "ImuDriver", "MotorDriver", "Part", "PythonDriver", "Setup", "make_device"]
 
-__all__ = ["Driver", "ImuDriver", "MotorDriver", "Part", "Setup"]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__ = lazy_names(__name__)

@@ -25,7 +25,7 @@ Record: TypeAlias = Any
 MAX_UNITS = 32
 MAX_VALUES = 1024
 MAX_REQUESTS = 128
-BUFFER_BYTES = 4096
+BUFFER_BYTES = 16384
 ROUND_TRIP_BINS = 96
 
 MORE = 0
@@ -52,8 +52,8 @@ def layout(integers: str = "", floats: str = "", **arrays: tuple[Any, int]) -> n
 UNIT = layout(
     integers="""
         address has_imu has_encoder has_motor
-        mode previous_mode error
-        watchdog_ns expiry_mode expired fed_ns
+        mode previous_mode enabled error
+        watchdog_ns expiry_mode expired fed_ns governed
         samples sampled_ns derives_velocity
     """,
     floats="""
@@ -74,7 +74,9 @@ gyro, accel, magnetic_field: in the sensor's axes with z up, so that a level one
     from those axes to east, north, up.
 position, velocity, torque: of the shaft. position counts whole turns too.
 mode, target: the command. previous_mode: the mode at a host's last `encode`; leaving COAST means "enable".
-feed_*, *_gain, *_limit: an emulator's inner loops; its codec may change them.
+enabled: on a host, 1 while the command is the rig's and 0 while it is the safe action.
+feed_*, *_gain, *_limit: an emulator's inner loops; its codec may change them. If `governed`, the velocity limit holds
+    in TORQUE and CURRENT modes too.
 error: the device's own error code, from 1 up, for as long as it lasts.
 watchdog_ns: an emulator's timeout, 0 for none. Unless fed in time, the unit goes to `expiry_mode` with a target of 0,
     and `expired` becomes 1 until the codec clears it.

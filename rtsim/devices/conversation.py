@@ -25,6 +25,8 @@ class Line(Protocol):
 
     def now(self) -> float: ...
 
+    def set_baud(self, baud: int) -> bool: ...
+
 
 class Conversation:
     """What `Driver.start` and `Driver.probe` are given. An adapter's echo has been removed."""
@@ -80,6 +82,10 @@ class Conversation:
             self._receive(left)
         self._unread = self._splitter.unfinished = b""
         self._frames.clear()
+
+    def set_baud(self, baud: int) -> bool:
+        """Change the port's rate, to reach a device that is at another. False where there is no rate to change."""
+        return self._line.set_baud(baud)
 
     def failure(self, message: str) -> ConfigError:
         """The error for a device that is not as the rig needs it. Give the cause, then "; " and a way out."""

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from rtsim.devices.codec import COAST, Codec, Record
@@ -46,15 +47,20 @@ class Setup:
     """How one rig uses a driver."""
 
     name: str
+    """Empty for a probe or a capture, which have no rig."""
     units: list[Unit]
     parts: Mapping[str, Part]
     signals: Mapping[str, Signal]
     """The rig's signals, as far as they are known before its devices are."""
     step_ns: int
+    folder: Path = Path()
+    """Where the relative paths in its table start."""
     baud: int = 0
     """0 on a network port."""
     rate: float = 0.0
     """Cycles a second. It is chosen after `cycle_bytes` and `offered_rates` have been asked."""
+    timeout: float = 0.0
+    """The age in seconds at which the device counts as silent, chosen with the rate."""
 
     @property
     def motors(self) -> list[Unit]:
@@ -85,8 +91,19 @@ class DeviceTable(Parameterized):
     """The modes that a host can command, COAST apart. TORQUE and CURRENT stand in for each other."""
     addresses: ClassVar[Sequence[int]] = (0,)
     default_address: ClassVar[int] = 0
+    verbatim: ClassVar[bool] = False
+    """The driver carries its parts' signals itself, uncalibrated. Only a host's motors still pass through units."""
     spreads: ClassVar[bool] = False
     """A list may hold several parts of one kind; they take consecutive `addresses`."""
+    example: ClassVar[Mapping[str, Any]] = {}
+    """Keys for the conformance suite: a `bridge` of parts with any names, and whatever else is required."""
+
+    def codec(self, role: str) -> Codec:
+        raise NotImplementedError
+
+    def measured(self) -> tuple[str, ...]:
+        """Override this where `measures` depends on the settings."""
+        return self.measures
 
     def parse_address(self, key: str) -> int:
         """The address that a key of `bridge` stands for; ValueError if it is none."""
@@ -112,9 +129,32 @@ class DeviceTable(Parameterized):
         """The meaning of a code that the codec stored in `error`."""
         return f"error {code:#x}"
 
+    def offered_rates(self, setup: Setup) -> Sequence[float] | float:
+        """The rates in Hz that the device has, or the highest if it has any up to that."""
+        return float("inf")
+
+    def reply_timeout(self, setup: Setup) -> float:
+        """Seconds, beyond a cycle's time on the wire, after which unanswered requests are forgotten."""
+        return 0.04
+
+    def prepare(self, setup: Setup, io: Record, state: Record) -> None:
+        """Fill in the codec's zeroed state. Raise ConfigError at `self.place(key)` for a setup that cannot work."""
+
+    def stop_bytes(self, setup: Setup) -> bytes:
+        """What a host sends to give each motor its safe action. It may be sent often, and must enable nothing."""
+        return b""
+
+    def explain(self, frame: bytes, sender: str) -> dict[str, Any]:
+        """The meaning of one valid frame from "device" or "host", as plain data. ValueError if it has none."""
+        raise NotImplementedError
+
+    def split(self, data: bytes, sender: str, setup: Setup) -> Iterator[tuple[bytes, bool]]:
+        """A capture as `(bytes, is a frame)`. Override this where framing depends on requests that are not in it."""
+        return Splitter(self, setup, EMULATE if sender == "host" else HOST).pieces(data, final=True)
+
 
 class Driver(DeviceTable):
-    """A protocol on a stream of bytes. A subclass sets `host_codec` and `emulator_codec`, and overrides what it needs."""
+    """A protocol on a stream of bytes. A subclass sets both codecs, and overrides what it needs."""
 
     baud = Param.integer(
         default=None, minimum=50, maximum=50_000_000, description="By default, the device's factory setting."
@@ -142,8 +182,6 @@ class Driver(DeviceTable):
     """Seconds of silence after which an unfinished frame is noise; 0 for never."""
     terminator: ClassVar[bytes] = b""
     """Sent ahead of the stop bytes, to end or spoil a frame that was cut short."""
-    example: ClassVar[Mapping[str, Any]] = {}
-    """Keys for the conformance suite: a `bridge` of parts with any names, and whatever else is required."""
 
     def codec(self, role: str) -> Codec:
         return self.host_codec if role == HOST else self.emulator_codec
@@ -156,17 +194,6 @@ class Driver(DeviceTable):
         """Seconds of each cycle in which a half-duplex wire is idle."""
         return 0.0
 
-    def offered_rates(self, setup: Setup) -> Sequence[float] | float:
-        """The rates in Hz that the device has, or the highest if it has any up to that."""
-        return float("inf")
-
-    def reply_timeout(self, setup: Setup) -> float:
-        """Seconds, beyond a cycle's time on the wire, after which unanswered requests are forgotten."""
-        return 0.04
-
-    def prepare(self, setup: Setup, io: Record, state: Record) -> None:
-        """Fill in the codec's zeroed state. Raise ConfigError at `self.place(key)` for a setup that cannot work."""
-
     def start(self, setup: Setup, device: Conversation, state: Record) -> None:
         """Configure a real device, leaving its motors off. `state` is fresh from `prepare`, and then goes to the tick.
 
@@ -174,22 +201,10 @@ class Driver(DeviceTable):
         silence. Raise `device.failure(...)` for a device that refuses.
         """
 
-    def stop_bytes(self, setup: Setup) -> bytes:
-        """What a host sends to give each motor its safe action. It may be sent often, and must enable nothing."""
-        return b""
-
     @classmethod
     def probe(cls, device: Conversation) -> str | None:
         """Name the device, if it speaks this protocol. Send only queries; `NoAnswer` may be left to rise."""
         return None
-
-    def explain(self, frame: bytes, sender: str) -> dict[str, Any]:
-        """The meaning of one valid frame from "device" or "host", as plain data. ValueError if it has none."""
-        raise NotImplementedError
-
-    def split(self, data: bytes, sender: str, setup: Setup) -> Iterator[tuple[bytes, bool]]:
-        """A capture as `(bytes, is a frame)`. Override this where framing depends on requests that are not in it."""
-        return Splitter(self, setup, EMULATE if sender == "host" else HOST).pieces(data, final=True)
 
 
 class ImuDriver(Driver):

@@ -10,17 +10,21 @@ import numpy as np
 from rtsim.devices.codec import BUFFER_BYTES, ENTRY_BIAS, FRAME, IO, MORE
 
 if TYPE_CHECKING:
-    from rtsim.devices.driver import Driver, Setup
+    from rtsim.devices.driver import DeviceTable, Setup
 
 
 class Splitter:
     """Cuts a stream into frames and runs of noise, as the given role would."""
 
-    def __init__(self, driver: Driver, setup: Setup, role: str) -> None:
+    def __init__(self, driver: DeviceTable, setup: Setup, role: str) -> None:
+        driver = driver if driver.role == role else driver.replace(role=role)
         codec = driver.codec(role)
         self._entry = codec.entry
         self._io = np.zeros(1, IO).view(np.recarray)
         self._state = np.zeros(1, codec.state).view(np.recarray)
+        for unit, used in zip(self._io[0].units, setup.units, strict=False):
+            unit.address = used.address
+        self._io[0].n_units = len(setup.units)
         driver.prepare(setup, self._io[0], self._state[0])
         self.unfinished = b""
 

@@ -23,6 +23,8 @@ def _declare(name: str, result: object, *arguments: object) -> Callable[..., int
 _int, _long = types.int32, types.int64
 read = _declare("read", _long, _int, _long, _long)
 write = _declare("write", _long, _int, _long, _long)
+recvfrom = _declare("recvfrom", _long, _int, _long, _long, _int, _long, _long)
+sendto = _declare("sendto", _long, _int, _long, _long, _int, _long, _int)
 ppoll = _declare("ppoll", _int, _long, _long, _long, _long)
 clock_gettime = _declare("clock_gettime", _int, _int, _long)
 _errno_location = _declare("__errno_location", _long)

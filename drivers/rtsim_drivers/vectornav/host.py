@@ -1,0 +1,115 @@
+"""The host's codec. It only listens, and takes whatever it knows from any packet or sentence."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from rtsim.devices import rotations
+from rtsim.devices.binary import LITTLE, get_float, get_uint
+from rtsim.devices.codec import BAD, GOOD, Bytes, Codec, Record, layout
+from rtsim.devices.exchange import sampled, stamp
+from rtsim.devices.text import after, parse_float, parse_int
+from rtsim.native.kernel import kernel
+from rtsim_drivers.vectornav.packets import (
+    ACCEL,
+    FIELD_BYTES,
+    FIELD_VALUES,
+    GYRO,
+    MAG,
+    N_VALUES,
+    QUATERNION,
+    SENTENCE_NAMES,
+    SENTENCE_VALUES,
+    SYNC,
+    TESLA_A_GAUSS,
+    YPR,
+    device_frame,
+    is_startup_time,
+)
+
+STATE = layout("seen error_ns sample_ns", values=(np.float64, N_VALUES))
+"""seen: a bit for each value in this frame. sample_ns: the period that was configured, or 0."""
+_LAST_COMMAND_ERROR = 9
+_ERROR_LASTS_NS = 500_000_000
+
+
+@kernel
+def _read_packet(io: Record, state: Record, data: Bytes) -> None:
+    at = masks = 2
+    for group in range(8):
+        at += 2 * (data[1] >> group & 1)
+    stamped = False
+    for group in range(8):
+        mask = get_uint(data, masks, 2, LITTLE) if data[1] >> group & 1 else 0
+        masks += 2 * (mask != 0)
+        for bit in range(16 if mask else 0):
+            if not mask >> bit & 1:
+                continue
+            if is_startup_time(group, bit) and not stamped:
+                stamped, before_ns = True, io.device_ns
+                stamp(io, get_uint(data, at, 8, LITTLE), 0, 1)
+                if state.sample_ns and io.stamps > 1 and io.sequence >= 0:
+                    io.gaps += max((io.device_ns - before_ns + state.sample_ns // 2) // state.sample_ns - 1, 0)
+                io.sequence = 0
+            for k in range(FIELD_VALUES.shape[2]):
+                index = np.int64(FIELD_VALUES[group, bit, k])
+                if index >= 0:
+                    state.values[index] = get_float(data, at + 4 * k, 4, LITTLE)
+                    state.seen |= 1 << index
+            at += FIELD_BYTES[group, bit]
+
+
+@kernel
+def _read_sentence(io: Record, state: Record, line: Bytes) -> bool:
+    code, end = parse_int(line, after(line, 3, b"ERR,"), 16)
+    if end >= 0 and (code == 1 or code > _LAST_COMMAND_ERROR):
+        io.error, state.error_ns = code, io.now_ns
+    for kind in range(len(SENTENCE_NAMES)):
+        at = after(line, 3, SENTENCE_NAMES[kind])
+        for index in SENTENCE_VALUES[kind]:
+            if at >= 0 and index >= 0:
+                state.values[index], at = parse_float(line, after(line, at, b","))
+                state.seen |= 1 << index
+                if at < 0:
+                    return False
+    return True
+
+
+@kernel
+def decode(io: Record, state: Record, data: Bytes) -> int:
+    state.seen = 0
+    if data[0] == SYNC:
+        _read_packet(io, state, data)
+    elif not _read_sentence(io, state, data):
+        return BAD
+    unit, v = io.units[0], state.values
+    for index in range(N_VALUES):
+        if state.seen >> index & 1 and not math.isfinite(v[index]):
+            return BAD
+    attitude = v[QUATERNION], v[QUATERNION + 1], v[QUATERNION + 2], v[QUATERNION + 3]
+    if not state.seen >> QUATERNION & 1:
+        attitude = rotations.from_euler(math.radians(v[YPR + 2]), math.radians(v[YPR + 1]), math.radians(v[YPR]))
+    if attitude == (0.0, 0.0, 0.0, 0.0):
+        return BAD
+    if state.seen & (1 << QUATERNION | 1 << YPR):
+        rotations.store(unit.orientation[:], rotations.swap_ned(attitude))
+    for start, vector, scale in (
+        (GYRO, unit.gyro, 1.0),
+        (ACCEL, unit.accel, 1.0),
+        (MAG, unit.magnetic_field, TESLA_A_GAUSS),
+    ):
+        if state.seen >> start & 1:
+            vector[0], vector[1], vector[2] = scale * v[start], -scale * v[start + 1], -scale * v[start + 2]
+    if state.seen and sampled(io, unit) and io.now_ns - state.error_ns > _ERROR_LASTS_NS:
+        io.error = 0
+    return GOOD
+
+
+@kernel
+def encode(io: Record, state: Record) -> None:
+    """Nothing is sent after the start."""
+
+
+CODEC = Codec(STATE, device_frame, decode, encode)

@@ -1,0 +1,238 @@
+"""Drivers without a rig, for tests: signals are a plain array, and parts are models that belong to no plant.
+
+`End` and `Loopback` run in this thread on an injected clock, with no port. `Bench` runs on real ports in real time.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+
+from rtsim.devices import core as events
+from rtsim.devices import engine, step
+from rtsim.devices.bank import LinkBank, Slots, bind
+from rtsim.devices.codec import Floats
+from rtsim.devices.device import Device, make_device
+from rtsim.devices.driver import EMULATE, HOST, Part
+from rtsim.devices.link import converse
+from rtsim.models.registry import PARTS
+from rtsim.native.queue import Words
+from rtsim.params import Table
+from rtsim.systems.signal import Signal
+
+STEP_NS = 1_000_000
+_START_NS = 1_000_000_000_000
+
+
+def build(
+    keys: Mapping[str, Any],
+    parts: Mapping[str, Mapping[str, Any]] | None = None,
+    signals: Sequence[Signal] = (),
+    name: str = "it",
+    folder: Path = Path(),
+    step_ns: int = STEP_NS,
+) -> Device:
+    """A device from its table's keys. Each part in `bridge` is made with its keys in `parts`, or none."""
+    bridge = keys.get("bridge", [])
+    listed = [path for each in bridge.values() for path in each] if isinstance(bridge, Mapping) else bridge
+    made = {}
+    for path in {*listed, *(parts or {})}:
+        kind, _, own = path.partition(".")
+        where = "joint" if "joint" in PARTS[kind].params() else "frame"
+        made[path] = Part(kind, path, PARTS[kind](**{where: own, **(parts or {}).get(path, {})}))
+    table = Table.of({"port": "unused", **keys}, folder=folder)
+    return make_device(name, table, made, {signal.name: signal for signal in signals}, step_ns)
+
+
+class Signals:
+    """The signals that some devices read and write, by name. An IMU starts level, and everything else at zero."""
+
+    def __init__(self, devices: Sequence[Device]) -> None:
+        sizes = {signal.name: signal.size for device in devices for signal in (*device.read_signals, *device.writes)}
+        starts = dict(zip(sizes, np.cumsum([0, *sizes.values()]).tolist(), strict=False))
+        self._columns = {name: slice(start, start + sizes[name]) for name, start in starts.items()}
+        self.memory: Floats = np.zeros(sum(sizes.values()))
+        self.slots = Slots(self.memory, starts, starts, {})
+        for name in sizes:
+            if name.endswith(".orientation"):
+                self[name] = 0, 0, 0, 1
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._columns
+
+    def __getitem__(self, name: str) -> Any:
+        values = self.memory[self._columns[name]]
+        return float(values[0]) if len(values) == 1 else values.copy()
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self.memory[self._columns[name]] = value
+
+
+class End(Signals):
+    """One device, fed by hand. `io`, `state` and `core` are its records."""
+
+    def __init__(self, device: Device) -> None:
+        super().__init__([device])
+        self.device = device
+        self.block = bind(device, self.slots)
+        self.core, self.io, self.state = self.block.core, self.block.io, self.block.state
+        self.ticks = 0
+        self.now_ns = _START_NS
+        self.event(events.CONNECTED)
+        self.core.in_noise = 0
+
+    def event(self, kind: int, value: int = 0, data: bytes = b"") -> bytes:
+        """Apply one of the events in `rtsim.devices.core`, and return what was sent."""
+        where = self.block.address, self.device.codec.entry.address, self.memory.ctypes.data
+        payload = np.frombuffer(data, np.uint8).ctypes.data, len(data)
+        size = engine.apply(*where, kind, self.ticks, self.now_ns, value, *payload)
+        assert not self.core.crashes, "the codec raised an exception"
+        return bytes(self.io.out[:size])
+
+    def feed(self, data: bytes) -> bytes:
+        """Bytes arrive. Returns the reply. Signals change at the next tick."""
+        return self.event(events.BYTES, data=data)
+
+    def tick(self, count: int = 1, on_time: bool = True) -> bytes:
+        """Returns all that was sent."""
+        sent = b""
+        for _ in range(count):
+            sent += self.event(events.RECEIVE) + self.event(events.SEND, on_time)
+            self.ticks += 1
+            self.now_ns += self.device.setup.step_ns
+        return sent
+
+
+class EmulatedLine:
+    """An emulator as the `Line` of a conversation. Waiting makes it tick."""
+
+    def __init__(self, emulator: End) -> None:
+        self._emulator = emulator
+        self._waiting = b""
+        self.written = b""
+
+    def write(self, data: bytes) -> None:
+        self.written += data
+        self._waiting += self._emulator.feed(data)
+
+    def read(self, timeout: float) -> bytes:
+        deadline = self.now() + timeout
+        while not self._waiting and self.now() < deadline:
+            self._waiting += self._emulator.tick()
+        data, self._waiting = self._waiting, b""
+        return data
+
+    def now(self) -> float:
+        return self._emulator.now_ns / 1e9
+
+    def set_baud(self, baud: int) -> bool:
+        return False
+
+
+class Loopback:
+    """A host and its emulator, after the start-up conversation. Bytes take no time.
+
+    `to_device` and `to_host` turn what one end sends into the pieces that the other gets. `sent` and `received` keep
+    the host's traffic, as it was before them.
+    """
+
+    def __init__(
+        self,
+        keys: Mapping[str, Any],
+        parts: Mapping[str, Mapping[str, Any]] | None = None,
+        emulator_keys: Mapping[str, Any] | None = None,
+        emulator_parts: Mapping[str, Mapping[str, Any]] | None = None,
+    ) -> None:
+        """The emulator has the host's keys and parts, but those given for it, and its motors are in effort mode."""
+        plain = {path: {k: v for k, v in each.items() if k != "mode"} for path, each in (parts or {}).items()}
+        self.host = End(build({**keys, "role": HOST}, parts))
+        self.emulator = End(
+            build({**keys, **(emulator_keys or {}), "role": EMULATE}, {**plain, **(emulator_parts or {})})
+        )
+        self.to_device: Callable[[bytes], Sequence[bytes]] = lambda data: [data]
+        self.to_host: Callable[[bytes], Sequence[bytes]] = lambda data: [data]
+        self.sent: list[bytes] = []
+        self.received: list[bytes] = []
+        self.start_up = self.configure()
+
+    def configure(self) -> bytes:
+        """Hold the start-up conversation, and return what the host said."""
+        line, fresh = EmulatedLine(self.emulator), self.host.device.new_block()
+        converse(self.host.device, line, fresh.state, just_opened=True)
+        self.host.now_ns = self.emulator.now_ns
+        self.host.event(events.CONNECTED, data=fresh.data[events.STATE_OFFSET :].tobytes())
+        return line.written
+
+    def deliver(self, to_device: bytes = b"", to_host: bytes = b"") -> None:
+        """Pass bytes, and each reply to them, until both ends are quiet."""
+        for _ in range(1000):
+            if not to_device and not to_host:
+                return
+            if to_device:
+                self.sent.append(to_device)
+                to_host += b"".join(map(self.emulator.feed, self.to_device(to_device)))
+            self.received += [to_host] if to_host else []
+            to_device, to_host = b"".join(map(self.host.feed, self.to_host(to_host))) if to_host else b"", b""
+        raise AssertionError("the two ends never stop answering each other")
+
+    def run(self, ticks: int = 1) -> None:
+        for _ in range(ticks):
+            self.deliver(to_host=self.emulator.tick())
+            self.deliver(to_device=self.host.tick())
+
+
+class Bench(Signals):
+    """Devices on their real ports. In a `with` block they are open, and a thread makes a pass each step."""
+
+    def __init__(self, *devices: Device, journal: Words | None = None, replay: bool = False) -> None:
+        super().__init__(devices)
+        self.bank = LinkBank(devices, self.slots, journal, replay=replay)
+        self.ticks = 0
+        self.each_tick: Callable[[], object] = lambda: None
+        """Called between receiving and sending, where a rig does its work."""
+        self._step_ns = devices[0].setup.step_ns
+        self._ending = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+
+    def tick(self) -> None:
+        """One pass, now."""
+        now_ns = time.monotonic_ns()
+        step.receive(self.bank.state, self.ticks, now_ns)
+        self.each_tick()
+        step.send(self.bank.state, self.ticks, now_ns, True)
+        self.ticks += 1
+
+    def _run(self) -> None:
+        state, due_ns = self.bank.state, time.monotonic_ns()
+        while not self._ending.is_set():
+            now_ns = time.monotonic_ns()
+            if now_ns >= due_ns and step.lockstep_ready(state, now_ns):
+                self.tick()
+                due_ns = max(due_ns + self._step_ns, now_ns - 10 * self._step_ns)
+            else:
+                step.wait(state, due_ns if now_ns < due_ns else now_ns + self._step_ns)
+        step.stop(state)
+
+    def __enter__(self) -> Self:
+        idle = LinkBank([], self.slots, None).state  # compile before any peer is waiting
+        step.receive(idle, 0, 0)
+        step.send(idle, 0, 0, True)
+        step.wait(idle, 0)
+        step.lockstep_ready(idle, 0)
+        step.stop(idle)
+        self.bank.open()
+        self._thread.start()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._ending.set()
+        self._thread.join()
+        self.bank.close()

@@ -1,0 +1,185 @@
+"""The life of one device's port, in Python: open, configure, hand to the tick, take back, and again."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable
+
+from rtsim.devices import wire
+from rtsim.devices.codec import Record
+from rtsim.devices.conversation import Conversation, Line
+from rtsim.devices.core import STATE_OFFSET
+from rtsim.devices.device import Block, Device
+from rtsim.devices.driver import HOST, Driver
+from rtsim.devices.framing import Splitter
+from rtsim.devices.line import Cancelled, PortLine
+from rtsim.devices.mailbox import MailboxDriver
+from rtsim.devices.ports import DATAGRAMS, Port, Unavailable
+from rtsim.devices.stopping import StopPlan
+from rtsim.native.intrinsics import load_acquire, store_release
+from rtsim.native.kernel import kernel
+from rtsim.native.queue import Words
+from rtsim.params.errors import ConfigError
+
+_log = logging.getLogger("rtsim")
+_WATCH_S = 0.01
+_RETRY_S = 0.2
+
+
+@kernel
+def shared_status(word: Words, new: int) -> int:
+    """Read a link's status, after setting it if `new` is not negative."""
+    if new >= 0:
+        store_release(word, 0, new)
+    return int(load_acquire(word, 0))
+
+
+def make_port(device: Device) -> Port:
+    """The modules are imported late: they need a POSIX system, and a rig that is only checked or simulated does not."""
+    driver, address = device.driver, device.address
+    if isinstance(driver, MailboxDriver):
+        return driver.make_port(device.setup)
+    assert isinstance(driver, Driver) and address is not None
+    if address.scheme == "pty":
+        from rtsim.devices.pseudo_terminal import PseudoTerminal
+
+        return PseudoTerminal(address, device.role != HOST)
+    if address.scheme in ("tcp", "udp"):
+        from rtsim.devices.network import NetworkPort
+
+        return NetworkPort(address, device.role != HOST)
+    from rtsim.devices.serial_port import SerialPort
+
+    return SerialPort(address, device.setup.baud, driver.rs485)
+
+
+def converse(device: Device, line: Line, state: Record, just_opened: bool) -> None:
+    """A host's start-up conversation, which fills in a fresh codec state."""
+    driver = device.driver
+    if isinstance(driver, Driver) and device.role == HOST:
+        where = str(device.address) + (f" at {device.setup.baud} baud" if device.setup.baud else "")
+        conversation = Conversation(line, Splitter(driver, device.setup, HOST), where, driver.place("port"))
+        if just_opened and driver.boot_time:
+            conversation.discard(driver.boot_time)
+        if driver.configure:
+            driver.start(device.setup, conversation, state)
+
+
+class Link:
+    def __init__(self, device: Device, block: Block, record: Record, paced: bool) -> None:
+        self.device, self.block, self.record = device, block, record
+        self.port = Port()
+        self.descriptor: int | None = None
+        self.on_opened: Callable[[StopPlan], None] = lambda plan: None
+        self.on_closing: Callable[[str], None] = lambda name: None
+        self._offer = device.new_block()
+        self._just_opened = False
+        self._openings = 0
+        self._complaint = ""
+
+        driver, host = device.driver, device.role == HOST
+        record.base, record.codec = block.address, device.codec.entry.address
+        record.offer, record.offer_size = self._offer.address + STATE_OFFSET, device.codec.state.itemsize * host
+        stop = device.terminator + device.stop_bytes
+        if len(stop) > wire.MAX_STOP_BYTES or record.offer_size > wire.MAX_STATE_BYTES:
+            raise ConfigError("this driver's stop bytes or state are too large; put fewer parts on it", driver.place())
+        record.terminator_size, record.stop_size = len(device.terminator), len(device.stop_bytes)
+        record.stop[: len(stop)] = list(stop)
+        if isinstance(driver, MailboxDriver):
+            driver.compile()
+        elif isinstance(driver, Driver) and device.address is not None:
+            plays_wire = not host and device.address.scheme == "pty"
+            record.timed = plays_wire and driver.wire_time and paced
+            record.echo = wire.KEEP_ECHO if not driver.echo else wire.MAKE_ECHO if plays_wire else wire.DROP_ECHO
+            record.restarts = host and (driver.configure or (device.address.scheme == "udp" and driver.listen))
+
+    @property
+    def status(self) -> int:
+        return shared_status(self.record.status, -1)
+
+    @property
+    def stop_plan(self) -> StopPlan | None:
+        if self.descriptor is None or not self.device.stop_bytes:
+            return None
+        return StopPlan(self.device.name, self.descriptor, self.device.terminator + self.device.stop_bytes)
+
+    @property
+    def shared_plan(self) -> StopPlan | None:
+        """The plan for another process. A mailbox has none, since its thread dies with this one."""
+        return self.stop_plan if isinstance(self.device.driver, Driver) else None
+
+    def acquire(self) -> None:
+        port = make_port(self.device)
+        port.acquire()
+        self.port, self.record.kind = port, port.kind
+
+    def connect(self) -> bool:
+        """Whether there is a descriptor now."""
+        if self.descriptor is None:
+            self.descriptor = self.port.connect()
+            if self.descriptor is not None:
+                self._just_opened = True
+                self.record.reopened = self._openings > 0
+                if plan := self.shared_plan:
+                    self.on_opened(plan)
+        return self.descriptor is not None
+
+    def disconnect(self) -> None:
+        if self.shared_plan:
+            self.on_closing(self.device.name)
+        if self.descriptor is not None:
+            self.descriptor = None
+            self.port.disconnect()
+
+    def configure(self, cancelled: Callable[[], bool]) -> None:
+        assert self.descriptor is not None
+        self._offer.data[:] = self.device.new_block().data
+        line = PortLine(self.port, self.descriptor, self.record.echo == wire.DROP_ECHO, cancelled)
+        try:
+            converse(self.device, line, self._offer.state, self._just_opened)
+        except OSError as error:
+            self.disconnect()
+            where, place = self.device.address, self.device.driver.place("port")
+            raise Unavailable(f"{where} failed while being set up ({error.strerror}); check its cable", place) from None
+        self._just_opened = False
+
+    def offer(self) -> None:
+        self._openings += 1
+        self.record.descriptor = self.descriptor
+        shared_status(self.record.status, wire.OFFERED)
+
+    def complain(self, message: str) -> None:
+        """Say each new trouble once."""
+        if message != self._complaint:
+            self._complaint = message
+            _log.warning("%s: %s", self.device.name, message)
+
+    def keep(self, closing: threading.Event) -> None:
+        """Bring the link back whenever the tick gives it up. This is a thread's whole life."""
+        departures = 0
+        while not closing.wait(_WATCH_S):
+            status = self.status
+            if departures != self.record.departures:
+                departures = self.record.departures
+                self.port.tidy()
+            if wire.OFFERED <= status <= wire.HELD:
+                continue
+            if status != wire.CLOSED:
+                shared_status(self.record.status, wire.CLOSED)
+                self.record.reopened = 0
+                if status == wire.LOST or (self.port.kind == DATAGRAMS and self.port.awaits_peer):
+                    self.disconnect()
+                    self.complain("the link is lost; waiting for it to come back")
+            try:
+                if self.connect():
+                    self.configure(closing.is_set)
+                    self.offer()
+                    if self._complaint:
+                        _log.info("%s: connected", self.device.name)
+                    self._complaint = ""
+            except Cancelled:
+                return
+            except Exception as error:
+                self.complain(error.problems[0].message if isinstance(error, ConfigError) else repr(error))
+                closing.wait(_RETRY_S)

@@ -1,0 +1,176 @@
+"""The codec of a mailbox: each message is a msgpack map from signal names to numbers or arrays of them.
+
+A message is taken whole or not at all. Keys that are not ours are skipped, and ours may be left out.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from rtsim.devices.binary import BIG, get_float, get_int, get_uint, put_byte, put_bytes, put_float, put_int
+from rtsim.devices.codec import BAD, BUFFER_BYTES, GOOD, MAX_VALUES, MORE, Bytes, Codec, Record, layout
+from rtsim.devices.exchange import answered, delivered, end_frame, expect, sampled
+from rtsim.devices.text import after
+from rtsim.native.kernel import kernel
+
+MAX_KEYS = 256
+VALUE, EXPIRING, COMMAND, ENABLED, TIME = range(5)
+"""What a key stands for: values at `at`; the same, but zero once old; a real motor's command, which is zero while it is
+disabled; whether a motor is enabled; the rig's time."""
+
+KEY = layout("start end kind at size unit seen received_ns")
+"""start, end: its text in `names`. unit: the index of its part's unit, or -1."""
+STATE = layout(
+    "n_sent n_taken lockstep expiry_ns period_ns due_ns",
+    sent=(KEY, MAX_KEYS),
+    taken=(KEY, MAX_KEYS),
+    staged=(np.float64, MAX_VALUES),
+    names=(np.uint8, 2 * BUFFER_BYTES),
+)
+
+_NUMBER, _TEXT, _ARRAY, _MAP, _OTHER, _INVALID = range(6)
+# For each first byte: the type, the bytes of the count that follows, and the count if there are none.
+_HEADS = np.array(
+    [(_NUMBER, 0, 0)] * 128
+    + [(kind, 0, count) for kind, counts in ((_MAP, 16), (_ARRAY, 16), (_TEXT, 32)) for count in range(counts)]
+    + [(_OTHER, 0, 0), (_INVALID, 0, 0), (_NUMBER, 0, 0), (_NUMBER, 0, 0)]
+    + [(_OTHER, size, 0) for size in (1, 2, 4)]
+    + [(_OTHER, size, 1) for size in (1, 2, 4)]
+    + [(_NUMBER, 0, size) for size in (4, 8, 1, 2, 4, 8, 1, 2, 4, 8)]
+    + [(_OTHER, 0, size + 1) for size in (1, 2, 4, 8, 16)]
+    + [(_TEXT, 1, 0), (_TEXT, 2, 0), (_TEXT, 4, 0), (_ARRAY, 2, 0), (_ARRAY, 4, 0), (_MAP, 2, 0), (_MAP, 4, 0)]
+    + [(_NUMBER, 0, 0)] * 32
+)
+_FALSE, _TRUE, _FLOAT64, _INT8, _STR16, _ARRAY16, _MAP16 = 0xC2, 0xC3, 0xCB, 0xD0, 0xDA, 0xDC, 0xDE
+
+
+@kernel
+def _head(data: Bytes, at: int) -> tuple[int, int, int]:
+    """An item's type, its count of bytes or members, and where those start."""
+    kind, size, count = _HEADS[data[at], 0], _HEADS[data[at], 1], _HEADS[data[at], 2]
+    return kind, count + (get_uint(data, at + 1, size, BIG) if at + size < len(data) else 0), at + 1 + size
+
+
+@kernel
+def _skip(data: Bytes, at: int) -> int:
+    """Where the item at a position ends: past the data if it is unfinished, and -1 if it is invalid."""
+    items = 1
+    while items:
+        if at >= len(data):
+            return len(data) + 1
+        kind, count, at = _head(data, at)
+        if kind == _INVALID or count > BUFFER_BYTES:
+            return -1
+        items += (count if kind == _ARRAY else 2 * count if kind == _MAP else 0) - 1
+        at += 0 if kind == _ARRAY or kind == _MAP else count
+    return at
+
+
+@kernel
+def _number(data: Bytes, at: int) -> float:
+    """NaN for anything else."""
+    first, size = int(np.int64(data[at])), _HEADS[data[at], 2]
+    if _HEADS[first, 0] != _NUMBER:
+        return math.nan
+    if not size:
+        return float(first - _FALSE if _FALSE <= first <= _TRUE else get_int(data, at, 1, BIG))
+    if first <= _FLOAT64:
+        return get_float(data, at + 1, size, BIG)
+    if first >= _INT8:
+        return float(get_int(data, at + 1, size, BIG))
+    return float(np.uint64(get_uint(data, at + 1, size, BIG)))
+
+
+@kernel
+def frame(io: Record, state: Record, data: Bytes) -> int:
+    end = _skip(data, 0) if _HEADS[data[0], 0] == _MAP else -1
+    return MORE if end > len(data) else end
+
+
+@kernel
+def _stage(state: Record, key: Record, data: Bytes, at: int) -> bool:
+    kind, count, start = _head(data, at)
+    if kind != _ARRAY:
+        count, start = 1, at
+    for k in range(count if count == key.size else 0):
+        value = _number(data, start)
+        if not math.isfinite(value):
+            return False
+        if key.kind == ENABLED:
+            key.seen = -1 if value == 0 else 1
+            return True
+        state.staged[key.at + k] = value
+        start = _skip(data, start)
+    key.seen = 1
+    return bool(count == key.size)
+
+
+@kernel
+def decode(io: Record, state: Record, data: Bytes) -> int:
+    answered(io)
+    keys = state.taken[: state.n_taken]
+    for key in keys:
+        key.seen = 0
+    _, pairs, at = _head(data, 0)
+    known = 0
+    for _ in range(pairs):
+        kind, length, start = _head(data, at)
+        at = _skip(data, at)
+        for key in keys:
+            if (
+                kind == _TEXT
+                and length == key.end - key.start
+                and after(data, start, state.names[key.start : key.end]) >= 0
+            ):
+                known += 1
+                if not _stage(state, key, data, at):
+                    return BAD
+        at = _skip(data, at)
+    if not known:
+        return BAD if pairs and len(keys) else GOOD
+    for key in keys:  # a motor's `enabled` comes after its command
+        for k in range(key.size if key.seen and key.kind != ENABLED else 0):
+            io.outputs[key.at + k] = state.staged[key.at + k]
+            key.received_ns = io.now_ns
+        if key.seen < 0:
+            io.outputs[key.at] = 0.0
+        if key.seen and key.unit >= 0 and io.units[key.unit].sampled_ns != io.now_ns:
+            sampled(io, io.units[key.unit])
+    delivered(io)
+    return GOOD
+
+
+@kernel
+def encode(io: Record, state: Record) -> None:
+    for key in state.taken[: state.n_taken]:
+        if key.kind == EXPIRING and state.expiry_ns and io.now_ns - key.received_ns > state.expiry_ns:
+            io.outputs[key.at] = 0.0
+    if state.period_ns:  # called every tick, for the sake of expiry
+        if io.clock_ns < state.due_ns:
+            return
+        state.due_ns = max(state.due_ns + state.period_ns, io.clock_ns - state.period_ns)
+    put_byte(io, _MAP16)
+    put_int(io, state.n_sent, 2, BIG)
+    for key in state.sent[: state.n_sent]:
+        put_byte(io, _STR16)
+        put_int(io, key.end - key.start, 2, BIG)
+        put_bytes(io, state.names[key.start : key.end])
+        if key.size > 1:
+            put_byte(io, _ARRAY16)
+            put_int(io, key.size, 2, BIG)
+        for k in range(key.size):
+            value = io.clock_ns / 1e9 if key.kind == TIME else io.inputs[key.at + k]
+            if key.kind == ENABLED:
+                value = io.units[key.unit].enabled
+            elif key.kind == COMMAND and not io.units[key.unit].enabled:
+                value = 0.0
+            put_byte(io, _FLOAT64)
+            put_float(io, value, 8, BIG)
+    end_frame(io)
+    if state.lockstep and not io.n_requests:
+        expect(io, 0)
+
+
+CODEC = Codec(STATE, frame, decode, encode)

@@ -1,0 +1,136 @@
+"""Drivers in plain Python, such as one around a vendor's SDK. They may block or fail without costing a tick."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import select
+import socket
+import threading
+import time
+import traceback
+from collections.abc import Mapping
+from concurrent.futures import Future
+from typing import Any
+
+import msgpack
+import numpy as np
+
+from rtsim.devices.codec import BUFFER_BYTES
+from rtsim.devices.driver import Setup
+from rtsim.devices.mailbox import MailboxDriver, make_mailbox
+from rtsim.devices.ports import MAILBOX, Port, Unavailable
+
+_log = logging.getLogger("rtsim")
+_OPEN_S, _CLOSE_S = 60.0, 2.0
+
+
+class PythonDriver(MailboxDriver):
+    """Override `exchange`, and the others as needed. From `open` to `close` they are all called on one thread.
+
+    An exception ends the link as an unplugging would: `stop` and `close` are called, and then `open` until it works.
+    """
+
+    def open(self) -> None:
+        """Connect to the device, leaving its motors off."""
+
+    def exchange(self, signals: dict[str, Any]) -> Mapping[str, Any] | None:
+        """One cycle: given the newest of what the rig sends, return new values by signal name, or None."""
+        raise NotImplementedError
+
+    def stop(self) -> None:
+        """Make the motors safe. Called when they are disabled, when the tick goes silent, and before `close`."""
+
+    def close(self) -> None:
+        """Let go of the device."""
+
+    def make_port(self, setup: Setup) -> Port:
+        return _Thread(self, setup)
+
+
+def _describe(error: BaseException) -> str:
+    at = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}: {error} ({at.filename}, line {at.lineno})"
+
+
+def _newest(mailbox: socket.socket) -> bytes | None:
+    """The last message waiting: None if there is none, and empty once the tick's end has closed."""
+    newest = None
+    try:
+        while newest != b"":
+            newest = mailbox.recv(BUFFER_BYTES)
+    except BlockingIOError:
+        return newest
+    except ConnectionError:
+        pass
+    return b""
+
+
+class _Thread(Port):
+    kind = MAILBOX
+
+    def __init__(self, driver: PythonDriver, setup: Setup) -> None:
+        self._driver, self._setup = driver, setup
+        self._running: tuple[socket.socket, threading.Thread] | None = None
+
+    def connect(self) -> int:
+        ours, theirs = make_mailbox()
+        opened: Future[None] = Future()
+        thread = threading.Thread(target=self._live, args=(theirs, opened), name="rtsim-driver", daemon=True)
+        self._running = ours, thread
+        thread.start()
+        try:
+            opened.result(_OPEN_S)
+        except Exception as error:
+            self.disconnect()
+            cause = _describe(error) if opened.done() else f"no return in {_OPEN_S:g} s"
+            raise Unavailable(
+                f"the driver's open failed: {cause}; check the device", self._driver.place("driver")
+            ) from None
+        return ours.fileno()
+
+    def disconnect(self) -> None:
+        if self._running:
+            (mailbox, thread), self._running = self._running, None
+            mailbox.close()
+            thread.join(_CLOSE_S)
+
+    def _live(self, mailbox: socket.socket, opened: Future[None]) -> None:
+        with mailbox:
+            try:
+                self._driver.open()
+            except Exception as error:
+                opened.set_exception(error)
+                return
+            opened.set_result(None)
+            for stage in lambda: self._serve(mailbox), self._driver.stop, self._driver.close:
+                try:
+                    stage()
+                except Exception as error:
+                    _log.warning("%s: %s", self._setup.name, _describe(error))
+
+    def _serve(self, mailbox: socket.socket) -> None:
+        driver = self._driver
+        patience = self._setup.timeout
+        poller = select.poll()
+        poller.register(mailbox, select.POLLIN)
+        enabled: set[str] = set()
+        while True:
+            poller.poll(1000 * patience if enabled and not driver.lockstep else None)
+            message = _newest(mailbox)
+            if message == b"":
+                return
+            signals = msgpack.unpackb(message) if message else {}
+            were, enabled = enabled, {name for name, value in signals.items() if name.endswith(".enabled") and value}
+            if were - enabled:
+                driver.stop()
+            if "time" not in signals:
+                continue
+            started = time.monotonic()
+            reply = driver.exchange({k: np.array(v) if isinstance(v, list) else v for k, v in signals.items()})
+            if reply is not None or driver.lockstep:
+                plain = {name: np.asarray(value, float).tolist() for name, value in (reply or {}).items()}
+                with contextlib.suppress(BlockingIOError, ConnectionError):
+                    mailbox.send(msgpack.packb(plain))
+            if time.monotonic() - started > patience and not driver.lockstep:
+                _newest(mailbox)  # the mailbox may have filled, and then even its newest command is old
