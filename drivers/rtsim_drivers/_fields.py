@@ -1,0 +1,297 @@
+"""What `frames` and `lines` share: a user's lists of fields, and how their values meet the rig's signals.
+
+A signal is the number on the wire times `scale`, plus `offset`. A real motor's command is the gate's, and is 0 whenever
+the gate has disabled it. A frame is taken whole or not at all.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rtsim.devices.binary import nearest
+from rtsim.devices.codec import COAST, CURRENT, MAX_UNITS, POSITION, TORQUE, VELOCITY, VOLTAGE, Record, layout
+from rtsim.devices.driver import HOST, Setup
+from rtsim.devices.exchange import answered, delivered, expect, sampled, stamp
+from rtsim.devices.units import measured_signals
+from rtsim.native.kernel import kernel
+from rtsim.params import Param, Parameterized
+from rtsim.params.errors import ConfigError, suggest
+from rtsim.systems.signal import Signal
+from rtsim_drivers._lockstep import LockstepDriver
+
+MOST_VALUES = 256
+SIGNAL, COMMAND, ENABLED, CLOCK, CONSTANT = range(5)
+_SENSORS = ("imu", "encoder", "effort", "force", "touch", "barometer", "gnss")
+_MOTOR_PORTS = {"command": COMMAND, "setpoint": COMMAND, "enabled": ENABLED}
+_DIRECTIONS = ("from_device", "to_device")
+
+# One number of a frame. index: in io.inputs or io.outputs, or of the unit for a host's motor. holds: an emulated
+# motor's command that has no neutral value. modulus: where a clock wraps, or 0. The rest is the codec's format.
+SLOT = layout(integers="source index holds modulus kind size low high", floats="scale offset constant")
+FIELDS = layout(
+    integers="n_sent n_received lockstep watchdog_ns heard_ns",
+    sent=(SLOT, MOST_VALUES),
+    received=(SLOT, MOST_VALUES),
+    values=(np.float64, MOST_VALUES),
+)
+
+
+class Field(Parameterized):
+    """One field of a frame."""
+
+    signal = Param.either(
+        Param.reference("signal"), Param(), default=None, description='Its signal, "time", or a constant to send.'
+    )
+    name = Param.string(
+        default=None, max_length=60, description="Received with no signal, it becomes device.NAME.name."
+    )
+    scale = Param("*", default=1.0, description='The worth of 1 on the wire, such as "0.01 deg".')
+    offset = Param("*", default=0.0, description="The worth of 0 on the wire.")
+    size = Param.integer(
+        default=None, minimum=1, maximum=MOST_VALUES, description="Its values; by default its signal's."
+    )
+
+    def check(self) -> None:
+        if self.signal is None and self.name is None:
+            raise ConfigError("has neither a signal nor a name; give it one")
+        if self.name is not None and not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", self.name):
+            raise ConfigError("is not a plain name; use a letter, then letters, digits and _", self.place("name"))
+        if not self.scale:
+            raise ConfigError("is 0, so nothing could be sent; give the worth of one step", self.place("scale"))
+
+
+@dataclass
+class Column:
+    """A field as one rig uses it."""
+
+    field: Any
+    name: str
+    source: int
+    signal: Signal
+    index: int = 0
+    holds: bool = False
+
+    def raw(self, value: float) -> float:
+        return float((value - self.field.offset) / self.field.scale)
+
+    def at_rest(self) -> float:
+        """Its number on the wire in a stop frame."""
+        return self.raw(self.field.signal if self.source == CONSTANT else 0.0)
+
+
+def _motor_port(field: Field) -> tuple[str, int] | None:
+    path, _, port = str(field.signal).rpartition(".")
+    return (path, _MOTOR_PORTS[port]) if path.startswith("motor.") and port in _MOTOR_PORTS else None
+
+
+class FieldsDriver(LockstepDriver):
+    """A subclass declares `from_device` and `to_device` as lists of its own kind of Field."""
+
+    watchdog = Param(
+        "s",
+        default=0.0,
+        minimum=0,
+        maximum=60,
+        description="The silence after which the device stops its motors: the firmware's own, or the emulator's.",
+    )
+
+    from_device: Any
+    to_device: Any
+    kinds = (*_SENSORS, "motor")
+    modes = (TORQUE, CURRENT, VOLTAGE, VELOCITY, POSITION)
+    addresses, spreads = range(MAX_UNITS), True
+    bauds = (115200, 921600, 460800, 230400, 57600, 9600, 2_000_000)
+    any_baud = streams = verbatim = True
+
+    def __init__(self, **values: Any) -> None:
+        super().__init__(**values)
+        if self.bridge is None:
+            self.bridge = self._parts()
+
+    def _parts(self) -> list[str]:
+        """The sensors that the device measures, and the motors that it drives."""
+        sensors = [str(field.signal).rpartition(".")[0] for field in self.from_device]
+        motors = [port[0] for field in self.to_device if (port := _motor_port(field))]
+        return list(dict.fromkeys([path for path in sensors if path.partition(".")[0] in _SENSORS] + motors))
+
+    def sends(self, direction: str) -> bool:
+        return (direction == "to_device") == bool(self.role == HOST)
+
+    @property
+    def directions(self) -> tuple[str, str]:
+        """What this end sends, and what it receives."""
+        return _DIRECTIONS[::-1] if self.role == HOST else _DIRECTIONS
+
+    def columns(self, setup: Setup, direction: str) -> list[Column]:
+        columns = [self._column(setup, direction, k, field) for k, field in enumerate(getattr(self, direction))]
+        at = 0
+        for column in columns:
+            if column.source == SIGNAL or (column.source == COMMAND and self.role != HOST):
+                column.index, at = at, at + column.signal.size
+        commands = {column.signal.name: column for column in columns if column.source == COMMAND}
+        for column in columns:
+            if column.source == ENABLED:
+                if column.signal.name not in commands:
+                    raise ConfigError(
+                        f"has no command beside it; add {column.signal.name}", column.field.place("signal")
+                    )
+                column.index, column.holds = commands[column.signal.name].index, commands[column.signal.name].holds
+        if twice := [name for name, count in Counter(column.name for column in columns).items() if count > 1]:
+            raise ConfigError(f'has two fields called "{twice[0]}"; give one another name', self.place(direction))
+        if (count := sum(column.signal.size for column in columns)) > MOST_VALUES:
+            raise ConfigError(f"has {count} values, over the limit of {MOST_VALUES}; send fewer", self.place(direction))
+        return columns
+
+    def _column(self, setup: Setup, direction: str, k: int, field: Field) -> Column:
+        written, place = field.signal, field.place("signal")
+        if isinstance(written, float):
+            return Column(field, field.name or f"constant{k + 1}", CONSTANT, Signal("", field.size or 1))
+        name = field.name or re.sub("[^A-Za-z0-9]+", "_", written).strip("_")
+        units = {part.path: index for index, unit in enumerate(setup.units) for part in unit.parts.values()}
+        path, _, port = (written or "").rpartition(".")
+        if path in self._parts() and path not in units:
+            raise ConfigError(f"{path} is not in bridge; add it, or leave bridge out", place)
+        if written == "time":
+            column = Column(field, name, CLOCK, Signal("time", unit="s"))
+        elif direction == "to_device" and (motor := _motor_port(field)):
+            model = setup.parts[path].model
+            signal = Signal(f"{path}.command", unit=model.command_unit if motor[1] == COMMAND else "")
+            column = Column(field, name, motor[1], signal, units[path], model.mode == "position")
+        elif direction == "from_device" and path in units and setup.parts[path].kind in _SENSORS:
+            ports = measured_signals(setup.parts[path])
+            if port not in ports:
+                raise ConfigError(f'{path} has no "{port}"; {suggest(port, ports)}', place)
+            column = Column(field, name, SIGNAL, ports[port])
+        elif self.sends(direction):
+            if written is None:
+                raise ConfigError("is missing; give the signal to send, or a number", place)
+            column = Column(field, name, SIGNAL, setup.signals.get(written, Signal(written, field.size or 1)))
+        elif written is None:
+            column = Column(field, name, SIGNAL, Signal(f"device.{setup.name}.{name}", field.size or 1))
+        else:
+            fits = "a sensor's signal" if self.role == HOST else "a motor's command"
+            raise ConfigError(f"{written} cannot come from this device; give {fits}, or only a name", place)
+        if field.size not in (None, column.signal.size):
+            raise ConfigError(f"is not the {column.signal.size} of {written}; leave it out", field.place("size"))
+        for key in ("scale", "offset") if column.signal.unit else ():
+            field.value_in(key, column.signal.unit)
+        return column
+
+    def read_signals(self, setup: Setup) -> list[Signal]:
+        return [column.signal for column in self.columns(setup, self.directions[0]) if column.source == SIGNAL]
+
+    def written_signals(self, setup: Setup) -> list[Signal]:
+        return [
+            column.signal for column in self.columns(setup, self.directions[1]) if column.source in (SIGNAL, COMMAND)
+        ]
+
+    def has_watchdog(self, setup: Setup) -> bool:
+        return bool(self.watchdog > 0)
+
+    def fill(self, setup: Setup, fields: Record) -> list[tuple[Column, Record]]:
+        """Lay out a FIELDS record. Returns each slot with its column, for the codec to add its format."""
+        self._check_parts(setup)
+        fields.lockstep = self.lockstep
+        fields.watchdog_ns = 0 if self.role == HOST else round(self.watchdog * 1e9)
+        pairs = []
+        for direction, side in zip(self.directions, ("sent", "received"), strict=True):
+            values = [(column, k) for column in self.columns(setup, direction) for k in range(column.signal.size)]
+            fields[f"n_{side}"] = len(values)
+            for (column, k), slot in zip(values, getattr(fields, side), strict=False):
+                slot.source, slot.index, slot.holds = column.source, column.index + k, column.holds
+                slot.scale, slot.offset, slot.constant = column.field.scale, column.field.offset, column.at_rest()
+                pairs.append((column, slot))
+        return pairs
+
+    def _check_parts(self, setup: Setup) -> None:
+        for part in (part for unit in setup.units for part in unit.parts.values()):
+            if part.path not in self._parts():
+                raise ConfigError(f"no field carries {part.path}; add one, or leave it out", self.place("bridge"))
+        ports = [_motor_port(field) for field in self.to_device]
+        for unit in setup.motors if self.role == HOST else ():
+            motor = unit.parts["motor"]
+            if unit.safe_mode != COAST:
+                raise ConfigError(
+                    "is the firmware's to choose; use \"coast\", and act on the motor's enabled field there",
+                    motor.model.place("safe_action"),
+                )
+            if unit.mode in (VELOCITY, POSITION) and (motor.path, ENABLED) not in ports:
+                raise ConfigError(
+                    f'a {motor.model.mode} of 0 does not release {motor.path}; add a field with signal = "{motor.path}.enabled"',
+                    self.place("to_device"),
+                )
+
+
+def meaning(columns: Sequence[Column], numbers: Sequence[float]) -> dict[str, Any]:
+    """The numbers of a frame in SI, by the names of their fields."""
+    remaining, named = iter(numbers), {}
+    for column in columns:
+        values = [next(remaining) * column.field.scale + column.field.offset for _ in range(column.signal.size)]
+        named[column.name] = values if len(values) > 1 else values[0]
+    return named
+
+
+@kernel
+def outgoing(io: Record, slot: Record) -> float:
+    """The number to send in a slot."""
+    if slot.source == CONSTANT:
+        return float(slot.constant)
+    if slot.source == SIGNAL:
+        value = io.inputs[slot.index]
+    elif slot.source == CLOCK:
+        value = io.clock_ns * 1e-9
+    else:
+        value = io.units[slot.index].target if slot.source == COMMAND else float(io.units[slot.index].enabled)
+    raw = float((value - slot.offset) / slot.scale)
+    return float(np.floor(raw + 0.5) % slot.modulus) if slot.source == CLOCK and slot.modulus else raw
+
+
+@kernel
+def begin_cycle(io: Record, fields: Record) -> bool:
+    """Run an emulator's watchdog, and say whether there is a frame to send."""
+    if fields.watchdog_ns and io.clock_ns - fields.heard_ns > fields.watchdog_ns:
+        for slot in fields.received[: fields.n_received]:
+            if slot.source == COMMAND and not slot.holds:
+                io.outputs[slot.index] = 0.0
+    if fields.lockstep and fields.n_received:
+        expect(io, 0)
+    return bool(fields.n_sent > 0)
+
+
+@kernel
+def _enabled(fields: Record, index: int) -> bool:
+    for k in range(fields.n_received):
+        if fields.received[k].source == ENABLED and fields.received[k].index == index:
+            return bool(fields.values[k] != 0)
+    return True
+
+
+@kernel
+def take(io: Record, fields: Record) -> bool:
+    """Give the rig the numbers in `fields.values`. False, and no change, if one is not finite."""
+    for k in range(fields.n_received):
+        if not math.isfinite(fields.values[k] * fields.received[k].scale + fields.received[k].offset):
+            return False
+    for k in range(fields.n_received):
+        slot = fields.received[k]
+        value = fields.values[k] * slot.scale + slot.offset
+        if slot.source == SIGNAL or (slot.source == COMMAND and _enabled(fields, slot.index)):
+            io.outputs[slot.index] = value
+        elif slot.source == COMMAND and not slot.holds:
+            io.outputs[slot.index] = 0.0
+        elif slot.source == CLOCK and slot.modulus:
+            stamp(io, int(fields.values[k]), slot.modulus, nearest(slot.scale * 1e9, 1, 10**9))
+        elif slot.source == CLOCK:
+            stamp(io, nearest(value * 1e6, 0, 2**52), 0, 1000)
+    for index in range(io.n_units):
+        sampled(io, io.units[index])
+    fields.heard_ns = io.clock_ns
+    answered(io)
+    return delivered(io)

@@ -1,0 +1,210 @@
+"""Same Sky (CUI Devices) AMT21 absolute encoders on an RS-485 bus.
+
+A request is one byte, and its reply two with no header: 14 bits and two check bits, which a quarter of all words pass.
+So the host has one request out at a time, takes exactly two bytes for it, and ends its cycle at anything else.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from rtsim.devices.binary import LITTLE, get_uint, nearest, put_byte, put_int
+from rtsim.devices.codec import BAD, GOOD, IGNORED, MAX_UNITS, MORE, Bytes, Codec, Record, layout
+from rtsim.devices.conversation import Conversation
+from rtsim.devices.driver import HOST, Driver, Setup
+from rtsim.devices.exchange import abandon, answered, awaited, end_frame, expect, find_unit, sampled, unwrap
+from rtsim.native.kernel import kernel
+from rtsim.params import Param
+
+POSITION, TURNS, EXTENDED = range(3)
+"""Added to the address."""
+SET_ZERO, RESET = 0x5E, 0x75
+COUNTS = 16384
+FACTORY_ADDRESS = 0x54
+
+_START_UP_NS = 200_000_000
+_GAP = 100e-6
+
+
+def _checked(value: int) -> int:
+    """Bit 15 gives the odd bits odd parity, and bit 14 the even ones."""
+    return value | (~(value & 0x2AAA).bit_count() & 1) << 15 | (~(value & 0x1555).bit_count() & 1) << 14
+
+
+_WORDS = np.array([_checked(value) for value in range(COUNTS)], np.uint16)
+
+
+def _value(reply: bytes) -> int | None:
+    word = int.from_bytes(reply, "little")
+    return word % COUNTS if len(reply) == 2 and _WORDS[word % COUNTS] == word else None
+
+
+def _signed(turns: int) -> int:
+    return (turns + COUNTS // 2) % COUNTS - COUNTS // 2
+
+
+# A multi-turn sample is three reads: turns, position, turns. The shaft may pass its zero between any two.
+_HOST = layout(integers="reads turns counts")
+
+
+@kernel
+def _ask(io: Record, state: Record, step: int) -> None:
+    index, read = divmod(step, state.reads)
+    if index < io.n_units:
+        put_byte(io, io.units[index].address + (TURNS if state.reads > 1 and read != 1 else POSITION))
+        end_frame(io)
+        expect(io, step)
+
+
+@kernel
+def _poll(io: Record, state: Record) -> None:
+    if not io.n_requests:
+        _ask(io, state, 0)
+
+
+@kernel
+def _reply_frame(io: Record, state: Record, data: Bytes) -> int:
+    if not io.n_requests:
+        return -len(data)
+    return len(data) if len(data) > 1 else MORE
+
+
+@kernel
+def _take_reply(io: Record, state: Record, reply: Bytes) -> int:
+    word, step = get_uint(reply, 0, 2, LITTLE), awaited(io)
+    value = word % COUNTS
+    if len(reply) != 2 or _WORDS[value] != word:
+        abandon(io)
+        return BAD
+    index, read = divmod(step, state.reads)
+    unit = io.units[index]
+    if state.reads == 1:
+        angle = value * math.tau / COUNTS
+        unit.position = unwrap(unit.position, angle, math.tau) if unit.samples else angle
+    elif read == 0:
+        state.turns = (value + COUNTS // 2) % COUNTS - COUNTS // 2
+    elif read == 1:
+        state.counts = value
+    else:
+        later = unwrap(float(state.turns), float(value), float(COUNTS))
+        if abs(later - state.turns) > 1:
+            abandon(io)
+            return BAD
+        turns = max(state.turns, later) if state.counts < COUNTS // 2 else min(state.turns, later)
+        unit.position = unwrap(unit.position, (turns + state.counts / COUNTS) * math.tau, COUNTS * math.tau)
+    if read == state.reads - 1:
+        sampled(io, unit)
+    answered(io)
+    _ask(io, state, step + 1)
+    return GOOD
+
+
+_EMULATOR = layout(integers="multi_turn step", zeros=(np.int64, MAX_UNITS), ready_ns=(np.int64, MAX_UNITS))
+
+
+@kernel
+def _request_frame(io: Record, state: Record, data: Bytes) -> int:
+    if data[0] & 3 < EXTENDED:
+        return 1
+    if data[0] & 3 > EXTENDED:
+        return -1
+    if len(data) < 2:
+        return MORE
+    return 2 if data[1] == SET_ZERO or data[1] == RESET else -1
+
+
+@kernel
+def _answer(io: Record, state: Record, request: Bytes) -> int:
+    byte = get_uint(request, 0, 1, LITTLE)
+    index, kind = find_unit(io, byte & ~3), byte & 3
+    if index < 0 or io.now_ns < state.ready_ns[index] or (kind == TURNS and not state.multi_turn):
+        return IGNORED
+    steps = nearest(io.units[index].position / math.tau * COUNTS / state.step, -(2**52), 2**52)
+    counts = steps * state.step - state.zeros[index]
+    if kind == EXTENDED:
+        state.ready_ns[index] = io.now_ns + _START_UP_NS
+        state.zeros[index] += counts if request[1] == SET_ZERO and not state.multi_turn else counts - counts % COUNTS
+    else:
+        put_int(io, int(np.int64(_WORDS[(counts // COUNTS if kind == TURNS else counts) % COUNTS])), 2, LITTLE)
+        end_frame(io)
+    return GOOD
+
+
+@kernel
+def _speak_only_when_asked(io: Record, state: Record) -> None:
+    pass
+
+
+def _read(device: Conversation, request: int) -> int | None:
+    device.discard(0.005)
+    device.write(bytes([request]))
+    return _value(device.read(2, 0.25) + device.read(1, 0.005))
+
+
+class Amt21(Driver):
+    """AMT21 encoders on one bus, by address."""
+
+    multi_turn = Param.boolean(default=False, description="The encoders count turns too.")
+    resolution = Param.choice(12, 14, default=14, description="The bits of a turn.")
+
+    host_codec = Codec(_HOST, _reply_frame, _take_reply, _poll)
+    emulator_codec = Codec(_EMULATOR, _request_frame, _answer, _speak_only_when_asked)
+    kinds, measures = ("encoder",), ("position",)
+    addresses, default_address = range(0, 256, 4), FACTORY_ADDRESS
+    bauds = (2_000_000, 115200, 38400, 19200, 9600)
+    any_baud = half_duplex = True
+    example = {"multi_turn": True, "bridge": {"0x54": ["encoder.a"], "0x58": ["encoder.b"]}}
+
+    def _requests(self, setup: Setup) -> int:
+        return len(setup.units) * (3 if self.multi_turn else 1)
+
+    def cycle_bytes(self, setup: Setup) -> tuple[int, int]:
+        return self._requests(setup), 2 * self._requests(setup)
+
+    def turnaround(self, setup: Setup) -> float:
+        return _GAP * self._requests(setup)
+
+    def prepare(self, setup: Setup, io: Record, state: Record) -> None:
+        if self.role == HOST:
+            state.reads = 3 if self.multi_turn else 1
+        else:
+            state.multi_turn, state.step = self.multi_turn, COUNTS >> self.resolution
+
+    def start(self, setup: Setup, device: Conversation, state: Record) -> None:
+        for unit in setup.units:
+            if all(_read(device, unit.address + POSITION) is None for _ in range(4)):
+                raise device.no_answer(f"a request for the position at address {unit.address:#04x}")
+            if self.multi_turn and all(_read(device, unit.address + TURNS) is None for _ in range(4)):
+                raise device.failure(f"the encoder at {unit.address:#04x} gives no turns; set multi_turn = false")
+
+    @classmethod
+    def probe(cls, device: Conversation) -> str | None:
+        """Two check bits prove little, so eight replies must pass."""
+        if any(_read(device, FACTORY_ADDRESS) is None for _ in range(8)):
+            return None
+        return f"AMT21 at address {FACTORY_ADDRESS:#04x}"
+
+    def split(self, data: bytes, sender: str, setup: Setup) -> Iterator[tuple[bytes, bool]]:
+        if sender == "host":
+            yield from super().split(data, sender, setup)
+            return
+        at = 0
+        while at < len(data):
+            valid = _value(data[at : at + 2]) is not None
+            yield data[at : at + 1 + valid], valid
+            at += 1 + valid
+
+    def explain(self, frame: bytes, sender: str) -> dict[str, Any]:
+        """A reply does not say what was asked, so it is given each reading."""
+        if sender == "host":
+            extended = "set zero" if frame[-1] == SET_ZERO else "reset"
+            return {"address": frame[0] & ~3, "command": ("position", "turns", extended)[frame[0] & 3]}
+        value = _value(frame)
+        if value is None:
+            raise ValueError("wrong check bits")
+        degrees = value * 360 / COUNTS
+        return {"position_14bit": value, "position_12bit": value >> 2, "degrees": degrees, "turns": _signed(value)}

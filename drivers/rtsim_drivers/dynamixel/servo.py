@@ -1,0 +1,262 @@
+"""An emulated XM430-W350: a control table, the rules for writing to it, and the goals that it gives the motor."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from rtsim.devices.binary import LITTLE, get_int, get_uint, nearest, set_int
+from rtsim.devices.codec import COAST, CURRENT, FAULTED, POSITION, VELOCITY, VOLTAGE, Bytes, Record, layout
+from rtsim.devices.exchange import command
+from rtsim.native.kernel import kernel
+from rtsim_drivers._motion import approach, ramp
+from rtsim_drivers.dynamixel import packet
+from rtsim_drivers.dynamixel import table as t
+
+# folded: counts dropped from the position. path_*: the profile. The gains are those at the table's defaults.
+SERVO = layout(
+    integers="folded booted_ns",
+    floats="""
+        path_position path_velocity path_speed path_acceleration
+        current_unit stall_torque position_gain velocity_gain integral_gain
+    """,
+    table=(np.uint8, t.TABLE_BYTES),
+)
+
+_ELECTRICAL_ERROR = 0x10
+_BAUDS = np.array(t.BAUDS)
+_MODES = 0b1_0000_0000_0011_1011
+_GAINS = tuple(t.ITEMS[at].default for at in (t.VELOCITY_I, t.VELOCITY_P, t.POSITION_P))
+_GAIN_ITEMS_END = t.WATCHDOG
+
+
+def _factory() -> tuple[Bytes, np.typing.NDArray[np.int64]]:
+    """The table's bytes, and by address the size and range of each item that can be written."""
+    values, rules = np.zeros(t.TABLE_BYTES, np.uint8), np.zeros((t.TABLE_BYTES, 3), np.int64)
+    for at, item in t.ITEMS.items():
+        values[at : at + item.size] = list(item.default.to_bytes(item.size, "little"))
+        if item.low <= item.high:
+            rules[at] = item.size, item.low, item.high
+    return values, rules
+
+
+FACTORY, _RULES = _factory()
+
+
+@kernel
+def _word(servo: Record, at: int) -> int:
+    return get_int(servo.table, at, 2, LITTLE)
+
+
+@kernel
+def _long(servo: Record, at: int) -> int:
+    return get_int(servo.table, at, 4, LITTLE)
+
+
+@kernel
+def _store(servo: Record, at: int, value: int, size: int) -> None:
+    set_int(servo.table, at, value, size, LITTLE)
+
+
+@kernel
+def _sign(servo: Record) -> float:
+    return -1.0 if servo.table[t.DRIVE_MODE] & t.REVERSE else 1.0
+
+
+@kernel
+def _zero(servo: Record) -> int:
+    """The count at a shaft angle of 0. In one turn, a homing offset beyond a quarter turn is ignored."""
+    offset = _long(servo, t.HOMING_OFFSET)
+    ignored = servo.table[t.OPERATING_MODE] == t.POSITION_MODE and abs(offset) > t.COUNTS // 4
+    return int((0 if ignored else offset) - servo.folded)
+
+
+@kernel
+def _counts(unit: Record, servo: Record) -> int:
+    return nearest(_sign(servo) * unit.position / t.RAD_PER_COUNT, -(2**31), 2**31) + _zero(servo)
+
+
+@kernel
+def _rest(unit: Record, servo: Record, fold: bool) -> None:
+    """Make the present position the goal, folding it into one turn first if asked."""
+    if fold:
+        servo.folded += _counts(unit, servo) // t.COUNTS * t.COUNTS
+    _store(servo, t.GOAL_POSITION, _counts(unit, servo), 4)
+    servo.path_position, servo.path_velocity = _counts(unit, servo) * t.RAD_PER_COUNT, 0.0
+
+
+@kernel
+def _reset(servo: Record, start: int, end: int) -> None:
+    for at in range(start, end):
+        servo.table[at] = FACTORY[at]
+    _store(servo, t.GOAL_PWM, _word(servo, t.PWM_LIMIT), 2)
+    _store(servo, t.GOAL_CURRENT, _word(servo, t.CURRENT_LIMIT), 2)
+    _store(servo, t.PROFILE_ACCELERATION, 0, 8)
+
+
+@kernel
+def reboot(io: Record, unit: Record, servo: Record) -> None:
+    _reset(servo, t.TORQUE_ENABLE, t.TABLE_BYTES)
+    _rest(unit, servo, True)
+    servo.booted_ns = io.clock_ns
+
+
+@kernel
+def direct(servo: Record, at: int) -> int:
+    """The address that one stands for: itself, unless it is indirect data."""
+    for block in t.INDIRECT_BLOCKS:
+        k = at - block - 2 * t.INDIRECT_COUNT
+        if 0 <= k < t.INDIRECT_COUNT:
+            return _word(servo, block + 2 * k)
+    return at
+
+
+@kernel
+def _judge(servo: Record, at: int, value: int) -> int:
+    """The error for writing a value to an item, or 0."""
+    mode = servo.table[t.OPERATING_MODE]
+    goal = t.GOAL_PWM <= at <= t.GOAL_VELOCITY or at == t.GOAL_POSITION
+    if at < t.TORQUE_ENABLE and servo.table[t.TORQUE_ENABLE]:
+        return packet.NO_ACCESS
+    if servo.table[t.WATCHDOG] == t.TRIPPED and (goal or (at == t.WATCHDOG and value != 0)):
+        return packet.OUT_OF_RANGE
+    if not _RULES[at, 1] <= value <= _RULES[at, 2] or (at == t.OPERATING_MODE and not _MODES >> value & 1):
+        return packet.OUT_OF_RANGE
+    beyond = False
+    if at == t.GOAL_PWM:
+        beyond = abs(value) > _word(servo, t.PWM_LIMIT)
+    elif at == t.GOAL_CURRENT:
+        beyond = abs(value) > _word(servo, t.CURRENT_LIMIT)
+    elif at == t.GOAL_VELOCITY:
+        beyond = abs(value) > _long(servo, t.VELOCITY_LIMIT)
+    elif at == t.GOAL_POSITION and mode == t.POSITION_MODE:
+        beyond = not _long(servo, t.MIN_POSITION) <= value <= _long(servo, t.MAX_POSITION)
+    return packet.BEYOND_LIMIT if beyond else 0
+
+
+@kernel
+def _plan(servo: Record, distance: float) -> None:
+    """Set the profile's limits for a move. A timed profile gives the whole time and the ramp's, in milliseconds."""
+    speed, acceleration = _long(servo, t.PROFILE_VELOCITY), _long(servo, t.PROFILE_ACCELERATION)
+    servo.path_speed, servo.path_acceleration = speed * t.VELOCITY_UNIT, acceleration * t.ACCELERATION_UNIT
+    if servo.table[t.DRIVE_MODE] & t.TIMED_PROFILE:
+        rising = min(acceleration * 1e-3, speed * 0.5e-3)
+        servo.path_speed = distance / (speed * 1e-3 - rising) if speed else 0.0
+        servo.path_acceleration = servo.path_speed / rising if rising else 0.0
+        if servo.table[t.OPERATING_MODE] == t.VELOCITY_MODE:
+            servo.path_acceleration = distance / (acceleration * 1e-3) if acceleration else 0.0
+
+
+@kernel
+def _apply(io: Record, unit: Record, servo: Record, at: int, value: int) -> None:
+    mode = servo.table[t.OPERATING_MODE]
+    goal = t.GOAL_PWM <= at <= t.GOAL_VELOCITY or at == t.GOAL_POSITION
+    wanted = value != 0 if at == t.TORQUE_ENABLE else goal and servo.table[t.DRIVE_MODE] & t.TORQUE_ON_GOAL != 0
+    if wanted and not servo.table[t.TORQUE_ENABLE]:
+        _rest(unit, servo, mode == t.POSITION_MODE)
+        servo.table[t.TORQUE_ENABLE] = 1
+    _store(servo, at, value, _RULES[at, 0])
+    if at == t.ID:
+        unit.address = value
+    elif at == t.BAUD and io.baud:
+        io.baud = _BAUDS[value]
+    elif at == t.OPERATING_MODE and value != mode:
+        _reset(servo, t.VELOCITY_I, _GAIN_ITEMS_END)
+        _rest(unit, servo, value == t.POSITION_MODE)
+    elif at == t.GOAL_POSITION and mode != t.VELOCITY_MODE:
+        _plan(servo, abs(value * t.RAD_PER_COUNT - servo.path_position))
+    elif at == t.GOAL_VELOCITY and mode == t.VELOCITY_MODE:
+        _plan(servo, abs(value * t.VELOCITY_UNIT - servo.path_velocity))
+
+
+@kernel
+def write(io: Record, unit: Record, servo: Record, address: int, data: Bytes) -> int:
+    """Write whole items, all of them or none. Returns the error for the status packet."""
+    if address + len(data) > t.TABLE_BYTES:
+        return packet.NO_ACCESS
+    for applying in range(2):
+        k = 0
+        while k < len(data):
+            at = direct(servo, address + k)
+            size = int(_RULES[at, 0])
+            if not size:
+                return packet.NO_ACCESS
+            if k + size > len(data):
+                return packet.TOO_SHORT
+            value = get_int(data, k, size, LITTLE) if _RULES[at, 1] < 0 else get_uint(data, k, size, LITTLE)
+            error = _judge(servo, at, value)
+            if error:
+                return error
+            if applying:
+                _apply(io, unit, servo, at, value)
+            k += size
+    return 0 if len(data) else packet.TOO_SHORT
+
+
+@kernel
+def measure(io: Record, unit: Record, servo: Record) -> None:
+    """Bring the table's present values up to date."""
+    sign = _sign(servo)
+    current = sign * unit.torque / unit.torque_constant
+    velocity = nearest(sign * unit.velocity / t.VELOCITY_UNIT, -(2**31), 2**31 - 1)
+    volts = current * unit.resistance + sign * unit.velocity * unit.torque_constant if unit.mode != COAST else 0.0
+    goal = _long(servo, t.GOAL_POSITION)
+    travelling = unit.mode == POSITION and servo.path_velocity != 0
+    arrived = unit.mode == POSITION and abs(_counts(unit, servo) - goal) <= 10
+    _store(servo, t.TICK, (io.clock_ns - servo.booted_ns) // 1_000_000 % t.TICK_MODULUS, 2)
+    _store(servo, t.MOVING, int(travelling or abs(velocity) > _long(servo, t.MOVING_THRESHOLD)), 1)
+    _store(servo, t.MOVING_STATUS, int(arrived) + 2 * int(travelling), 1)
+    _store(servo, t.PRESENT_PWM, nearest(volts / unit.supply_voltage * t.FULL_PWM, -t.FULL_PWM, t.FULL_PWM), 2)
+    _store(servo, t.PRESENT_CURRENT, nearest(current / servo.current_unit, -32768, 32767), 2)
+    _store(servo, t.PRESENT_VELOCITY, velocity, 4)
+    _store(servo, t.PRESENT_POSITION, _counts(unit, servo), 4)
+    _store(servo, t.VELOCITY_TRAJECTORY, nearest(servo.path_velocity / t.VELOCITY_UNIT, -32768, 32767), 4)
+    _store(servo, t.POSITION_TRAJECTORY, nearest(servo.path_position / t.RAD_PER_COUNT, -(2**31), 2**31 - 1), 4)
+    _store(servo, t.INPUT_VOLTAGE, nearest(unit.supply_voltage * 10, 0, 65535), 2)
+
+
+@kernel
+def drive(io: Record, unit: Record, servo: Record, dt: float) -> None:
+    """Turn the table into the motor's mode, target, gains and limit."""
+    mode, sign = servo.table[t.OPERATING_MODE], _sign(servo)
+    servo.table[t.HARDWARE_ERROR] = _ELECTRICAL_ERROR if io.condition == FAULTED else 0
+    if io.condition == FAULTED:
+        servo.table[t.TORQUE_ENABLE] = 0
+    if unit.expired:
+        unit.expired = 0
+        servo.table[t.WATCHDOG] = t.TRIPPED
+        _rest(unit, servo, False)
+        _store(servo, t.GOAL_VELOCITY, 0, 4)
+        if mode == t.CURRENT_MODE or mode == t.PWM_MODE:
+            _store(servo, t.GOAL_PWM if mode == t.PWM_MODE else t.GOAL_CURRENT, 0, 2)
+    watchdog = max(0, get_int(servo.table, t.WATCHDOG, 1, LITTLE))
+    unit.watchdog_ns = watchdog * t.WATCHDOG_UNIT_NS * servo.table[t.TORQUE_ENABLE]
+
+    current = _word(servo, t.GOAL_CURRENT) * servo.current_unit
+    pwm = _word(servo, t.GOAL_PWM) / t.FULL_PWM
+    unit.torque_limit = servo.stall_torque * abs(pwm)
+    unit.velocity_gain, unit.integral_gain = servo.velocity_gain, servo.integral_gain
+    if not servo.table[t.TORQUE_ENABLE]:
+        command(unit, COAST, 0.0)
+    elif mode == t.CURRENT_MODE:
+        command(unit, CURRENT, sign * current)
+    elif mode == t.PWM_MODE:
+        unit.torque_limit = math.inf
+        command(unit, VOLTAGE, sign * pwm * unit.supply_voltage)
+    elif mode == t.VELOCITY_MODE:
+        goal = _long(servo, t.GOAL_VELOCITY) * t.VELOCITY_UNIT
+        servo.path_velocity = ramp(servo.path_velocity, goal, servo.path_acceleration, dt)
+        unit.integral_gain *= _word(servo, t.VELOCITY_I) / _GAINS[0]
+        unit.velocity_gain *= _word(servo, t.VELOCITY_P) / _GAINS[1]
+        command(unit, VELOCITY, sign * servo.path_velocity)
+    else:
+        goal, acceleration = _long(servo, t.GOAL_POSITION) * t.RAD_PER_COUNT, servo.path_acceleration
+        servo.path_position, servo.path_velocity = approach(
+            servo.path_position, servo.path_velocity, goal, servo.path_speed, acceleration, acceleration, dt
+        )
+        if mode == t.LIMITED_POSITION_MODE:
+            unit.torque_limit = min(unit.torque_limit, abs(current) * unit.torque_constant)
+        unit.integral_gain *= _word(servo, t.POSITION_I) / _GAINS[0]
+        unit.position_gain = servo.position_gain * _word(servo, t.POSITION_P) / _GAINS[2]
+        command(unit, POSITION, sign * (servo.path_position - _zero(servo) * t.RAD_PER_COUNT))

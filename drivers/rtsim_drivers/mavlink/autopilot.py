@@ -1,0 +1,106 @@
+"""The autopilot's side: it takes the simulator's sensors, and sends controls."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from rtsim.devices import rotations
+from rtsim.devices.binary import LITTLE, get_int, get_uint, put_int
+from rtsim.devices.codec import BAD, GOOD, IGNORED, RUNNING, Bytes, Codec, Record, layout
+from rtsim.devices.exchange import answered, count_sequence, expect, sampled, stamp, unwrap
+from rtsim.native.kernel import kernel
+from rtsim_drivers.mavlink import packet as p
+
+# barometer_at and gnss_at: as in the simulator, but in io.outputs, and with the position after the velocity.
+# origin: latitude, longitude and elevation. io.inputs holds the first controls.
+STATE = layout(
+    integers="barometer_at gnss_at lockstep heartbeat_ns",
+    floats="east_radius north_radius",
+    origin=(np.float64, 3),
+    payload=(np.uint8, p.LONGEST),
+    values=(np.float64, p.CHANNELS),
+)
+
+_QUADROTOR, _GENERIC_AUTOPILOT, _STANDBY, _ACTIVE = 2, 0, 3, 4
+
+
+@kernel
+def encode(io: Record, state: Record) -> None:
+    controls, motors, enabled = state.values, 0, 0
+    for k in range(p.CHANNELS):
+        controls[k] = io.inputs[k] if k < io.n_inputs else 0.0
+    for index in range(io.n_units):
+        unit = io.units[index]
+        if unit.has_motor:
+            controls[unit.address] = unit.target / unit.torque_limit
+            motors, enabled = motors + 1, enabled + unit.enabled
+    armed = io.condition == RUNNING and (enabled > 0 or motors == 0)
+    mode = p.CUSTOM_MODE | p.ARMED * int(armed)
+    p.put_heartbeat(io, state, _QUADROTOR, _GENERIC_AUTOPILOT, mode | p.HIL, _ACTIVE if armed else _STANDBY)
+    start = p.begin(io, p.CONTROLS)
+    put_int(io, io.device_ns // 1000, 8, LITTLE)
+    put_int(io, state.lockstep, 8, LITTLE)
+    for k in range(p.CHANNELS):
+        p.put_real(io, min(max(controls[k], -1.0), 1.0) if armed else 0.0)
+    put_int(io, mode, 1, LITTLE)
+    p.finish(io, start)
+    if state.lockstep:
+        expect(io, 0)
+
+
+@kernel
+def _take_sensor(io: Record, state: Record, payload: Bytes) -> int:
+    unit, values, updated = io.units[0], state.values, get_uint(payload, 60, 4, LITTLE)
+    if payload[64]:
+        return IGNORED
+    if not p.get_floats(payload, 8, values[:13]):
+        return BAD
+    for k in range(3):
+        sign = -1.0 if k else 1.0
+        if updated >> k & 1:
+            unit.accel[k] = sign * values[k]
+        if updated >> 3 + k & 1:
+            unit.gyro[k] = sign * values[3 + k]
+        if updated >> 6 + k & 1:
+            unit.magnetic_field[k] = sign * values[6 + k] * p.TESLA_PER_GAUSS
+    if state.barometer_at >= 0 and updated & p.HAS_BAROMETER == p.HAS_BAROMETER:
+        air = io.outputs[state.barometer_at :]
+        air[0], air[1], air[2] = values[9] * 100, values[12] + p.ZERO_CELSIUS, values[11]
+    stamp(io, get_uint(payload, 0, 6, LITTLE), 0, 1000)
+    answered(io)
+    sampled(io, unit)
+    return GOOD
+
+
+@kernel
+def _take_gps(io: Record, state: Record, payload: Bytes) -> None:
+    fix = io.outputs[state.gnss_at :]
+    for k in range(3):
+        fix[k] = get_int(payload, 8 + 4 * k, 4, LITTLE) * (p.DEGREE_E7 if k < 2 else 1e-3)
+    fix[3], fix[4] = get_int(payload, 28, 2, LITTLE) / 100, get_int(payload, 26, 2, LITTLE) / 100
+    fix[5] = -get_int(payload, 30, 2, LITTLE) / 100
+    fix[6] = unwrap(0.0, fix[1] - state.origin[1], math.tau) * state.east_radius
+    fix[7], fix[8] = (fix[0] - state.origin[0]) * state.north_radius, fix[2] - state.origin[2]
+
+
+@kernel
+def decode(io: Record, state: Record, message: Bytes) -> int:
+    count_sequence(io, get_uint(message, 4 if message[0] == p.VERSION_2 else 2, 1, LITTLE), 256)
+    if not p.known(message):
+        return IGNORED
+    id, payload, q = p.message_id(message), state.payload[:], state.values
+    p.unpad(message, payload)
+    if id == p.SENSOR:
+        return _take_sensor(io, state, payload)
+    if id == p.GPS and state.gnss_at >= 0 and payload[34] >= 3:
+        _take_gps(io, state, payload)
+    elif id == p.STATE:
+        if not (p.get_floats(payload, 8, q[:4]) and 0.25 < q[0] * q[0] + q[1] * q[1] + q[2] * q[2] + q[3] * q[3] < 4):
+            return BAD
+        rotations.store(io.units[0].orientation[:], rotations.swap_ned((q[1], q[2], q[3], q[0])))
+    return GOOD
+
+
+CODEC = Codec(STATE, p.frame, decode, encode)

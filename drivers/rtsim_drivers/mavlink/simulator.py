@@ -1,0 +1,147 @@
+"""The simulator's side: it streams sensors, and takes the autopilot's controls.
+
+Controls count only while the autopilot is armed and they are fresh. In lockstep the simulator runs freely until
+controls arrive, since PX4 sends none before it has had sensors for a while, and again after a wait that ran out.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from rtsim.devices import rotations
+from rtsim.devices.binary import LITTLE, nearest, put_int
+from rtsim.devices.codec import BAD, COAST, GOOD, IGNORED, TORQUE, Bytes, Codec, Floats, Record, layout
+from rtsim.devices.exchange import answered, command, delivered, expect
+from rtsim.native.kernel import kernel
+from rtsim_drivers.mavlink import packet as p
+
+# barometer_at: pressure, temperature and altitude in io.inputs. gnss_at: latitude, longitude, altitude and velocity.
+# Either is -1 if there is no such sensor. io.outputs holds the controls, then whether they are armed.
+STATE = layout(
+    integers="barometer_at gnss_at gnss_period_ns send_state lockstep watchdog_ns heartbeat_ns gnss_ns controls_ns engaged",
+    payload=(np.uint8, p.LONGEST),
+    controls=(np.float64, p.CHANNELS),
+)
+
+_NO_AUTOPILOT = 8
+_UNKNOWN = 65535
+_FIX_3D, _SATELLITES, _DILUTION = 3, 10, 100
+
+
+@kernel
+def _apply(io: Record, state: Record, armed: bool) -> None:
+    for k in range(p.CHANNELS):
+        io.outputs[k] = state.controls[k] if armed else 0.0
+    io.outputs[p.CHANNELS] = armed
+    for index in range(io.n_units):
+        unit = io.units[index]
+        if unit.has_motor:
+            command(unit, TORQUE if armed else COAST, io.outputs[unit.address] * unit.torque_limit)
+
+
+@kernel
+def decode(io: Record, state: Record, message: Bytes) -> int:
+    if not p.known(message):
+        return IGNORED
+    if p.message_id(message) == p.CONTROLS:
+        p.unpad(message, state.payload[:])
+        armed = state.payload[80] & p.ARMED != 0
+        if not p.get_floats(state.payload[:], 16, state.controls[:]) and armed:
+            return BAD
+        _apply(io, state, armed)
+        state.controls_ns, state.engaged = io.clock_ns, state.lockstep
+        answered(io)
+        io.unanswered = 0
+        delivered(io)
+    return GOOD
+
+
+@kernel
+def _put_vector(io: Record, vector: Floats, scale: float) -> None:
+    """Forward, left, up becomes forward, right, down."""
+    for k in range(3):
+        p.put_real(io, vector[k] * (-scale if k else scale))
+
+
+@kernel
+def _put_short(io: Record, value: float) -> None:
+    put_int(io, nearest(value, -32768, 32767), 2, LITTLE)
+
+
+@kernel
+def _put_position(io: Record, fix: Floats) -> None:
+    for value in (fix[0] / p.DEGREE_E7, fix[1] / p.DEGREE_E7, fix[2] * 1e3):
+        put_int(io, nearest(value, -(2**31), 2**31 - 1), 4, LITTLE)
+
+
+@kernel
+def _put_velocity(io: Record, fix: Floats) -> None:
+    for value in (fix[4], fix[3], -fix[5]):
+        _put_short(io, value * 100)
+
+
+@kernel
+def _begin(io: Record, id: int) -> int:
+    start = p.begin(io, id)
+    put_int(io, io.clock_ns // 1000, 8, LITTLE)
+    return start
+
+
+@kernel
+def _put_gps(io: Record, fix: Floats) -> None:
+    start, speed = _begin(io, p.GPS), nearest(math.hypot(fix[3], fix[4]) * 100, 0, _UNKNOWN - 1)
+    _put_position(io, fix)
+    put_int(io, _DILUTION | _DILUTION << 16 | speed << 32, 6, LITTLE)
+    _put_velocity(io, fix)
+    course = nearest(math.degrees(math.atan2(fix[3], fix[4])) * 100, -18000, 18000) % 36000 if speed else _UNKNOWN
+    put_int(io, course | _FIX_3D << 16 | _SATELLITES << 24, 4, LITTLE)
+    p.finish(io, start)
+
+
+@kernel
+def _put_state(io: Record, imu: Record, fix: Floats) -> None:
+    start = _begin(io, p.STATE)
+    x, y, z, w = rotations.swap_ned(rotations.load(imu.orientation[:]))
+    for value in (w, x, y, z):
+        p.put_real(io, value)
+    _put_vector(io, imu.gyro[:], 1.0)
+    _put_position(io, fix)
+    _put_velocity(io, fix)
+    put_int(io, 0, 4, LITTLE)
+    for k in range(3):
+        _put_short(io, imu.accel[k] * (-1e3 if k else 1e3) / 9.80665)
+    p.finish(io, start)
+
+
+@kernel
+def encode(io: Record, state: Record) -> None:
+    """HIL_SENSOR goes last, since it moves the autopilot's clock."""
+    if state.watchdog_ns and io.clock_ns - state.controls_ns > state.watchdog_ns:
+        _apply(io, state, False)
+    imu = io.units[0]
+    fix = io.inputs[state.gnss_at :] if state.gnss_at >= 0 else io.inputs[len(io.inputs) - 6 :]
+    p.put_heartbeat(io, state, 0, _NO_AUTOPILOT, 0, 0)
+    if state.gnss_at >= 0 and io.clock_ns >= state.gnss_ns:
+        state.gnss_ns = io.clock_ns + state.gnss_period_ns - io.clock_ns % state.gnss_period_ns
+        _put_gps(io, fix)
+    if state.send_state:
+        _put_state(io, imu, fix)
+    start, updated = _begin(io, p.SENSOR), p.HAS_ACCEL | p.HAS_GYRO | p.HAS_MAGNETIC
+    _put_vector(io, imu.accel[:], 1.0)
+    _put_vector(io, imu.gyro[:], 1.0)
+    _put_vector(io, imu.magnetic_field[:], 1 / p.TESLA_PER_GAUSS)
+    air, at = (0.0, 0.0, 0.0, 0.0), state.barometer_at
+    if at >= 0:
+        air = io.inputs[at] / 100, 0.0, io.inputs[at + 2], io.inputs[at + 1] - p.ZERO_CELSIUS
+        updated |= p.HAS_BAROMETER
+    for value in air:
+        p.put_real(io, value)
+    put_int(io, updated, 4, LITTLE)
+    p.finish(io, start)
+    if state.engaged and not io.unanswered:
+        expect(io, 0)
+
+
+CODEC = Codec(STATE, p.frame, decode, encode)

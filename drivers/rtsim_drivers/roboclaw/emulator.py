@@ -1,0 +1,219 @@
+"""Emulated RoboClaw boards. A board exists if either of its motors is bridged; the other then stands still."""
+
+from __future__ import annotations
+
+import re
+import struct
+
+import numpy as np
+
+from rtsim.devices.binary import BIG, get_int, get_uint, nearest, put_bytes, put_int
+from rtsim.devices.codec import (
+    COAST,
+    FAULTED,
+    GOOD,
+    IGNORED,
+    MAX_UNITS,
+    MORE,
+    POSITION,
+    UNIT,
+    VELOCITY,
+    VOLTAGE,
+    Bytes,
+    Codec,
+    Record,
+    layout,
+)
+from rtsim.devices.exchange import command, end_frame, feed, find_unit
+from rtsim.native.kernel import kernel
+from rtsim_drivers._motion import approach, elapsed, ramp
+from rtsim_drivers.roboclaw import packet as p
+
+# In counts or steps of duty: goal, and the path to it. speed_gains: as they are read back.
+CHANNEL = layout(
+    integers="mode zero last_count current_limit",
+    floats="goal position velocity speed accel decel",
+    speed_gains=(np.int64, 4),
+)
+STATE = layout(
+    integers="stepped_ns",
+    floats="rad_per_count volts",
+    timeouts=(np.int64, p.BOARDS),
+    channels=(CHANNEL, MAX_UNITS + 1),
+    absent=(UNIT, 1),
+)
+
+_E_STOP, _OVER_CURRENT = 0x1, 0x10000
+_UNDERFLOW, _BACKWARD, _OVERFLOW = 1, 2, 4
+_IDLE = 0x80
+_VERSION = np.array(list(b"USB Roboclaw 2x15a v4.2.8\n\0"), np.uint8)
+_MODE, _GOAL, _SPEED, _ACCEL, _DECEL = range(5)
+
+
+def _motions() -> np.typing.NDArray[np.int64]:
+    """By command and motor: the mode that it sets (COAST if none), and where its values lie in the packet (or 0)."""
+    motions = np.zeros((256, 2, 5), np.int64)
+    for number, (format, names) in p.WRITES.items():
+        places = {name: 2 + struct.calcsize(">" + format[:k]) for k, name in enumerate(names.split())}
+        for channel in range(2):
+            if number in (p.MOVE, p.MOVE + 1) and number != p.MOVE + channel:
+                continue
+            own = {re.sub(f"{channel + 1}$", "", name): at for name, at in places.items()}
+            for goal, mode in (("duty", VOLTAGE), ("speed", VELOCITY), ("position", POSITION)):
+                if goal in own:
+                    motions[number, channel] = (
+                        mode,
+                        own[goal],
+                        *(own.get(name, 0) for name in ("speed", "accel", "decel")),
+                    )
+    return motions
+
+
+_MOTIONS = _motions()
+
+
+@kernel
+def frame(io: Record, state: Record, data: Bytes) -> int:
+    if not p.FIRST_BOARD <= data[0] < p.FIRST_BOARD + p.BOARDS:
+        return -1
+    if len(data) < 2:
+        return MORE
+    board, number = get_uint(data, 0, 1, BIG), get_uint(data, 1, 1, BIG)
+    if p.WRITE_SIZES[number] < 0:
+        return 2 if p.READ_SIZES[number] >= 0 else -1
+    end = 2 + int(p.WRITE_SIZES[number])
+    if len(data) < end + 2:
+        return MORE
+    return end + 2 if p.checksum(board, number, data[2:end]) == get_uint(data, end, 2, BIG) else -1
+
+
+@kernel
+def _count(state: Record, unit: Record, channel: Record) -> int:
+    return nearest(unit.position / state.rad_per_count, -(2**62), 2**62) - int(channel.zero)
+
+
+@kernel
+def _duty(unit: Record) -> float:
+    if unit.mode == COAST:
+        return 0.0
+    volts = unit.torque / unit.torque_constant * unit.resistance + unit.velocity * unit.torque_constant
+    return float((unit.target if unit.mode == VOLTAGE else volts) / unit.supply_voltage * p.FULL_DUTY)
+
+
+@kernel
+def _drive(io: Record, state: Record, unit: Record, channel: Record, dt: float) -> None:
+    if unit.expired or io.condition == FAULTED:
+        unit.expired, channel.mode = 0, COAST
+    unit.torque_limit = (
+        min(channel.current_limit * 0.01, 2 * unit.supply_voltage / unit.resistance) * unit.torque_constant
+    )
+    if channel.mode == POSITION:
+        channel.position, channel.velocity = approach(
+            channel.position, channel.velocity, channel.goal, channel.speed, channel.accel, channel.decel, dt
+        )
+        command(unit, POSITION, (channel.position + channel.zero) * state.rad_per_count)
+        return
+    channel.velocity = ramp(channel.velocity, channel.goal, channel.accel, dt)
+    if channel.mode == VELOCITY:
+        command(unit, VELOCITY, channel.velocity * state.rad_per_count)
+    elif channel.mode == VOLTAGE and channel.velocity:
+        command(unit, VOLTAGE, channel.velocity / p.FULL_DUTY * unit.supply_voltage)
+    else:
+        command(unit, COAST, 0.0)
+
+
+@kernel
+def _write(state: Record, unit: Record, channel: Record, side: int, number: int, packet: Bytes) -> None:
+    motion = _MOTIONS[number, side]
+    mode = motion[_MODE]
+    if mode != COAST:
+        if mode != channel.mode:
+            channel.position = _count(state, unit, channel)
+            channel.velocity = _duty(unit) if mode == VOLTAGE else unit.velocity / state.rad_per_count
+        channel.mode, channel.goal = mode, get_int(packet, motion[_GOAL], 2 if mode == VOLTAGE else 4, BIG)
+        channel.speed = get_uint(packet, motion[_SPEED], 4 * (motion[_SPEED] > 0), BIG)
+        channel.accel = get_uint(packet, motion[_ACCEL], 4 * (motion[_ACCEL] > 0), BIG)
+        channel.decel = get_uint(packet, motion[_DECEL], 4 * (motion[_DECEL] > 0), BIG)
+    elif number == p.SET_TIMEOUT:
+        unit.watchdog_ns = get_uint(packet, 2, 1, BIG) * 100_000_000
+    elif number == p.ZERO_ENCODERS or number == p.SET_ENCODER + side:
+        channel.last_count = get_int(packet, 2, 4, BIG) if number != p.ZERO_ENCODERS else 0
+        channel.zero += _count(state, unit, channel) - channel.last_count
+    elif number == p.SET_CURRENT_LIMIT + side:
+        channel.current_limit = get_uint(packet, 2, 4, BIG)
+    elif number == p.SET_SPEED_GAINS + side:
+        for k, at in enumerate((6, 10, 2, 14)):
+            channel.speed_gains[k] = get_uint(packet, at, 4, BIG)
+
+
+@kernel
+def _read_motor(io: Record, state: Record, unit: Record, channel: Record, side: int, number: int) -> None:
+    count = _count(state, unit, channel)
+    speed = nearest(unit.velocity / state.rad_per_count, -(2**31), 2**31 - 1)
+    if number == p.ENCODER + side:
+        wraps, channel.last_count = (count >> 32) - (channel.last_count >> 32), count
+        put_int(io, count << 8 | _UNDERFLOW * (wraps < 0) | _BACKWARD * (speed < 0) | _OVERFLOW * (wraps > 0), 5, BIG)
+    elif number == p.SPEED + side or number == p.INSTANT_SPEED + side:
+        put_int(io, speed << 8 | int(speed < 0), 5, BIG)
+    elif number == p.ENCODERS or number == p.INSTANT_SPEEDS or number == p.SPEEDS:
+        put_int(io, count if number == p.ENCODERS else speed, 4, BIG)
+    elif number == p.DUTIES:
+        put_int(io, nearest(_duty(unit), -p.FULL_DUTY, p.FULL_DUTY), 2, BIG)
+    elif number == p.CURRENTS:
+        put_int(io, nearest(unit.torque / unit.torque_constant * 100, -32768, 32767), 2, BIG)
+    elif number == p.BUFFERS:
+        put_int(io, 0 if channel.mode == POSITION and channel.position != channel.goal else _IDLE, 1, BIG)
+    elif number == p.CURRENT_LIMIT + side:
+        put_int(io, channel.current_limit << 32, 8, BIG)
+    elif number == p.SPEED_GAINS + side:
+        for k in range(4):
+            put_int(io, channel.speed_gains[k], 4, BIG)
+
+
+@kernel
+def decode(io: Record, state: Record, packet: Bytes) -> int:
+    address, number = get_uint(packet, 0, 1, BIG), get_uint(packet, 1, 1, BIG)
+    board, start = address - p.FIRST_BOARD, io.out_size
+    indices = find_unit(io, 2 * board + 1), find_unit(io, 2 * board + 2)
+    if max(indices) < 0:
+        return IGNORED
+    status = _E_STOP * (io.condition == FAULTED)
+    for side, index in enumerate(indices):
+        unit = io.units[index] if index >= 0 else state.absent[0]
+        channel = state.channels[index if index >= 0 else MAX_UNITS]
+        feed(io, unit)
+        if len(packet) == 2:
+            _read_motor(io, state, unit, channel, side, number)
+        else:
+            _drive(io, state, unit, channel, 0.0)
+            _write(state, unit, channel, side, number, packet)
+            _drive(io, state, unit, channel, 0.0)
+        status |= (_OVER_CURRENT << side) * (abs(unit.torque) >= unit.torque_limit > 0)
+    if number == p.SET_TIMEOUT:
+        state.timeouts[board] = packet[2]
+    elif number == p.TIMEOUT:
+        put_int(io, state.timeouts[board], 1, BIG)
+    elif number == p.VERSION:
+        put_bytes(io, _VERSION)
+    elif number == p.MAIN_VOLTS or number == p.LOGIC_VOLTS:
+        put_int(io, nearest(state.volts * 10, 0, 65535) * (number == p.MAIN_VOLTS), 2, BIG)
+    elif number == p.TEMPERATURE:
+        put_int(io, 250, 2, BIG)
+    elif number == p.STATUS:
+        put_int(io, status, 4, BIG)
+    if len(packet) == 2:
+        put_int(io, p.checksum(address, number, io.out[start : io.out_size]), 2, BIG)
+    else:
+        put_int(io, p.ACK, 1, BIG)
+    end_frame(io)
+    return GOOD
+
+
+@kernel
+def encode(io: Record, state: Record) -> None:
+    dt = elapsed(io, state)
+    for index in range(io.n_units):
+        _drive(io, state, io.units[index], state.channels[index], dt)
+
+
+CODEC = Codec(STATE, frame, decode, encode)
