@@ -47,6 +47,4 @@ def command(
         raise ConfigError(
             f"cannot write the bundle ({error.strerror}); choose another place with -o", Place(str(output))
         ) from None
-    print(
-        f"{output}: {len(snapshot.files | meshes)} files, {output.stat().st_size / 1e6:.1f} MB; run it with: rtsim run {output}"
-    )
+    print(f"{output}: {len(snapshot.files | meshes)} files, {output.stat().st_size / 1e6:.1f} MB")

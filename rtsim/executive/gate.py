@@ -64,8 +64,6 @@ class Gate(System):
     channels = Param.any(default=(), description="A Channel for each motor.")
     conditions = Param.any(default=(), description="The Conditions for arming and for staying armed.")
 
-    armed_path = f"{ARMED}.value"
-
     @property
     def refusals(self) -> list[str]:
         """The texts for the output `refusal`, which is 0 or one more than an index into this."""

@@ -13,7 +13,7 @@ from rtsim.models.registry import PARTS
 from rtsim.models.wiring import Wiring
 from rtsim.params import Table
 from rtsim.params.errors import ConfigError, Problem, Problems, suggest
-from rtsim.rig.board import PLANT, Board
+from rtsim.rig.board import PLANT, Board, names_signal, whole_of
 from rtsim.rig.entries import Entry, named_tables, read_entries
 from rtsim.rig.relays import Relay
 from rtsim.rig.safety import GateBuilder
@@ -51,8 +51,9 @@ class Assembly:
             self._attach(self.plant)
 
         self.devices: list[Device] = []
-        if all(entry.model for entry in self.parts.values()):
-            self._make_devices(document, settings.step_ns)
+        known = self._make_devices(document, settings.step_ns)
+        if problems.found:
+            self._check_names_early(known, has_plant=bool(plant_tables))
         problems.raise_if_any()
         self.real_motors = [path for device in self.devices for path in device.real_motors]
 
@@ -72,8 +73,8 @@ class Assembly:
         for motor in (entry.model for entry in self.motors if entry.model and entry.model.simulated):
             armature[motor.joint] = armature.get(motor.joint, 0.0) + motor.joint_armature
         plant = build_plant(tables, armature, files, step_s=self._substep_s)
-        for source in (*files.descriptions, *filter(None, [files.hardware]), plant):
-            self.warnings += source.warnings
+        self.warnings += [warning for description in files.descriptions for warning in description.warnings]
+        self.warnings += [*(files.hardware.warnings if files.hardware else ()), *plant.warnings]
         plant.add_to(self.board.diagram, PLANT)
         self.board.members[PLANT] = members = Members(plant, self.board.step_s)
         for name in plant.signal_names:
@@ -90,16 +91,33 @@ class Assembly:
                 with self._problems.gather(entry.table.place()):
                     self._wirings[entry.path] = entry.model.attach(plant)
 
-    def _make_devices(self, document: Table, step_ns: int) -> None:
-        known = self.board.signals | {
-            signal.name: signal for entry in self.entries for signal in _offered(entry, step_ns / 1e9)
-        }
-        parts = {path: Part(entry.kind, path, entry.model) for path, entry in self.parts.items()}
+    def _make_devices(self, document: Table, step_ns: int) -> dict[str, Signal]:
+        """Returns the signals that are known by then."""
+        known = self.board.signals | {s.name: s for entry in self.entries for s in _offered(entry, step_ns / 1e9)}
+        parts = {path: Part(entry.kind, path, entry.model) for path, entry in self.parts.items() if entry.model}
+        broken = [repr(path) for path in self.parts if path not in parts]
         for name, table in named_tables(document, "device", self._problems):
-            with self._problems.gather(table.place()):
-                device = make_device(name, table, parts, known, step_ns)
-                known |= {signal.name: signal for signal in device.writes}
-                self.devices.append(device)
+            if not any(path in repr(table.get("bridge")) for path in broken):
+                with self._problems.gather(table.place()):
+                    device = make_device(name, table, parts, known, step_ns)
+                    known |= {signal.name: signal for signal in device.writes}
+                    self.devices.append(device)
+        return known
+
+    def _check_names_early(self, known: dict[str, Signal], has_plant: bool) -> None:
+        """The wiring will not be reached, so report now the names that are wrong whatever else is mended."""
+        judged = tuple(f"{kind}." for kind in ("model", *PARTS, *(["joint"] if self.plant or not has_plant else [])))
+        unsure = tuple(f"{e.path}.{'model.' if e.model else ''}" for e in self.entries)
+        for entry in self.entries:
+            table = entry.table.get("inputs") if entry.kind == "model" else entry.table.only("command")
+            for key, value in table.items() if isinstance(table, Table) else ():
+                for name in filter(names_signal, value if isinstance(value, list) else [value]):
+                    if (
+                        name.startswith(judged)
+                        and not name.startswith(unsure)
+                        and not {name, whole_of(name)} & {*known}
+                    ):
+                        self._problems.add(f'there is no signal "{name}"; {suggest(name, known)}', table.place(key))
 
     def _add_outside_signals(self, document: Table) -> None:
         self.board.external(Signal(ARMED), document.place(), initial=float(not self.real_motors))

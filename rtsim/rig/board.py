@@ -35,6 +35,11 @@ def names_signal(value: Any) -> bool:
     return isinstance(value, str) and value[:1].isalpha()
 
 
+def whole_of(name: str) -> str:
+    """The signal that a name would be an element of."""
+    return _ELEMENT.sub(r"\1", name)
+
+
 class Board:
     def __init__(self, step_s: float) -> None:
         self.step_s = step_s
@@ -91,7 +96,7 @@ class Board:
         return target in self._fed
 
     def source_of(self, target: str) -> str | None:
-        """The signal on an input, or the input's own path if it has a constant, which is wired under that name."""
+        """The signal on an input, if it has one."""
         return next((wire.signal for wire in self.wires if wire.target == target), None)
 
     def path_of(self, name: str, place: Place) -> str:
@@ -113,7 +118,7 @@ class Board:
     def describe(self, name: str, place: Place) -> Signal:
         """The size and unit of a signal or of one of its elements."""
         self.path_of(name, place)
-        for whole, size in ((name, None), (re.sub(_ELEMENT, r"\1", name), 1)):
+        for whole, size in ((name, None), (whole_of(name), 1)):
             if whole in self.signals:
                 return Signal(name, size or self.signals[whole].size, self.signals[whole].unit)
             if (plant := self.members.get(PLANT)) and (port := plant.port(plant.outputs, whole)):
@@ -130,7 +135,7 @@ class Board:
         found: set[str] = set()
         while waiting:
             name = waiting.pop()
-            name = name if name in self.paths else re.sub(_ELEMENT, r"\1", name)
+            name = name if name in self.paths else whole_of(name)
             if name not in found:
                 found.add(name)
                 waiting += by_system.pop(self._owner(self.paths.get(name, f"{PLANT}.{name}")), [])

@@ -14,6 +14,7 @@ from rtsim.params.errors import ConfigError, Problems, suggest
 from rtsim.params.text import show
 from rtsim.rig.tables import ModelKeys, MotorKeys, Switch
 from rtsim.systems import System
+from rtsim.systems.loading import files_of, load_class
 
 MAX_TABLES = 5000
 _BAD_NAME = re.compile(r"^$|[\[\]\x00-\x1f]")
@@ -104,10 +105,9 @@ def _make(entry: Entry, table: Table, keys: type[Switch]) -> System:
 def _find_class(entry: Entry, named: Any) -> type[System]:
     place = entry.table.place("type")
     if isinstance(named, str) and ":" in named:
-        from rtsim.systems.loading import load_class
-
-        entry.files = [entry.table.folder("type") / named.rpartition(":")[0].replace("\\", "/")]
-        return load_class(named, entry.table.folder("type"), place)
+        found = load_class(named, entry.table.folder("type"), place)
+        entry.files = files_of(found)
+        return found
     if not isinstance(named, str) or named not in BUILT_INS:
         by_capitals = {name.lower(): name for name in BUILT_INS}
         way_out = suggest(by_capitals.get(str(named).lower(), str(named)), BUILT_INS)

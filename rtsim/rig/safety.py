@@ -154,10 +154,11 @@ class GateBuilder:
         direct = motor.model.mode == "position"
         target = limits.target or (f"{motor.path}.command" if direct else None)
         position = self._measurement(motor, "position", "arm_tolerance" if asked and target else None)
-        reference, offset = position, 0.0
-        if target is None and (pid := self._position_pid(motor, unit)):
-            target, reference = pid, None
-        if target is None or (position is None and reference is not None) or (direct and position is None):
+        if target is None:
+            target, position = self._position_error(motor, unit), None
+        elif position is None:
+            return
+        if target is None:
             if asked:
                 raise ConfigError("nothing tells where this motor is sent; name that signal in target", limits.place())
             return
@@ -169,10 +170,10 @@ class GateBuilder:
         # The first target is the one that the user wrote, so only a servo that would leap to it is refused by default.
         lenient = not asked and (not direct or limits.given("slew"))
         self._conditions.append(
-            Condition(target, refusal, "", offset - tolerance, offset + tolerance, reference, only_on_rearming=lenient)
+            Condition(target, refusal, "", -tolerance, tolerance, position, only_on_rearming=lenient)
         )
 
-    def _position_pid(self, motor: Entry, unit: str) -> str | None:
+    def _position_error(self, motor: Entry, unit: str) -> str | None:
         """The error of the PID that commands this motor, if what it measures is a position."""
         board = self._board
         source = board.source_of(f"{motor.path}.command") or ""

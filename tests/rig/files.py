@@ -1,0 +1,60 @@
+PENDULUM = """<robot name="pendulum">
+  <link name="base"/>
+  <link name="bob">
+    <inertial><origin xyz="0 0 -0.5"/><mass value="1"/><inertia ixx="0" iyy="0" izz="0" ixy="0" ixz="0" iyz="0"/></inertial>
+  </link>
+  <joint name="hinge" type="continuous"><parent link="base"/><child link="bob"/><axis xyz="0 1 0"/></joint>
+</robot>
+"""
+INERTIA, WEIGHT_TORQUE = 0.25, 9.81 * 0.5
+
+SIMULATED = """format = 1
+[plant]
+description = "pendulum.urdf"
+[joint.hinge]
+position = "30 deg"
+[imu.tip]
+frame = "bob"
+[encoder.hinge]
+joint = "hinge"
+[motor.hinge]
+joint = "hinge"
+command = "model.pid.output"
+torque_constant = "0.05 N*m/A"
+[model.pid]
+type = "PID"
+kp = 40.0
+ki = 100.0
+kd = 4.0
+inputs = { measured = "encoder.hinge.position", target = 0.5 }
+"""
+
+DEVICES = """
+[device.ahrs]
+driver = "vectornav"
+role = "host"
+port = "absent-ahrs"
+bridge = ["imu.tip"]
+[device.drive]
+driver = "odrive"
+role = "host"
+port = "absent-drive"
+bridge = ["motor.hinge", "encoder.hinge"]
+"""
+
+LAG = """
+import rtsim
+
+class Lag(rtsim.System):
+    tau = rtsim.Param("s", positive=True, default=0.1)
+    u = rtsim.Input(1)
+    x = rtsim.State(1)
+
+    @rtsim.derivative("x")
+    def approach(self, c):
+        return (c.u - c.x) / c.tau
+
+    @rtsim.output
+    def y(self, c):
+        return c.x
+"""

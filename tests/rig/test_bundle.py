@@ -1,0 +1,78 @@
+import os
+import shutil
+
+import pytest
+
+import rtsim
+from rtsim.rig.snapshot import Snapshot
+from tests.rig.files import LAG, PENDULUM, SIMULATED
+
+MESH = (
+    "solid a\nfacet normal 0 0 1\nouter loop\nvertex 0 0 0\nvertex 1 0 0\nvertex 0 1 0\nendloop\nendfacet\nendsolid a\n"
+)
+VISUAL = '<link name="base"><visual><geometry><mesh filename="package://lab/meshes/a.stl"/></geometry></visual></link>'
+XACRO = PENDULUM.replace("<robot ", '<robot xmlns:xacro="http://www.ros.org/wiki/xacro" ').replace('"1"', '"${1 + 1}"')
+USERS_MODEL = '[model.lag]\ntype = "{}:Lag"\ninputs.u = "imu.tip.gyro.y"\n'
+
+
+def final_angle(rig):
+    return rtsim.Simulator(rig).advance_to(0.1, "joint.hinge.position")["joint.hinge.position"][-1]
+
+
+def test_a_bundle_runs_with_no_source_file_no_cache_and_no_compiling(cli, tmp_path):
+    lab = tmp_path / "lab"
+    (lab / "meshes").mkdir(parents=True)
+    (lab / "meshes" / "a.stl").write_text(MESH)
+    (lab / "pendulum.urdf").write_text(PENDULUM.replace('<link name="base"/>', VISUAL))
+    (lab / "mine.py").write_text(LAG)
+    (lab / "rig.toml").write_text(SIMULATED + USERS_MODEL.format(lab / "mine.py"))
+    expected = final_angle(rtsim.load_rig(lab / "rig.toml", ["model.pid.kp=7"]))
+    made = cli("compile", lab / "rig.toml", "--set", "model.pid.kp=7")
+    assert made.returncode == 0, made.stderr
+    shutil.rmtree(lab)
+
+    cache = tmp_path / "empty"
+    environment = {**os.environ, "RTSIM_CACHE": str(cache)}
+    run = cli("run", "rig.rtsim", "--fast", "--duration", "0.1s", "--log", "a.mcap", env=environment)
+    assert run.returncode == 0, run.stderr
+    assert "compiling" not in run.stderr and "not found" not in run.stderr
+    assert not [*cache.glob("*.o"), *cache.glob("*.kernel")]
+    assert rtsim.read_log(tmp_path / "a.mcap")["joint.hinge.position"][-1] == expected
+
+
+def test_a_damaged_bundle_is_refused_and_another_file_is_never_replaced(cli, write, tmp_path):
+    (tmp_path / "cut.rtsim").write_bytes(b"PK\x03\x04 and no more")
+    with pytest.raises(rtsim.ConfigError, match="not a whole bundle"):
+        rtsim.load_rig(tmp_path / "cut.rtsim")
+    assert cli("compile", write(SIMULATED), "-o", "rig.toml").returncode == 2
+    assert (tmp_path / "rig.toml").read_text() == SIMULATED
+
+
+def test_a_snapshot_of_a_xacro_robot_needs_neither_its_files_nor_trust(load, tmp_path):
+    (tmp_path / "heavy.urdf.xacro").write_text(XACRO)
+    rig = load(SIMULATED, f"plant.description={tmp_path / 'heavy.urdf.xacro'}")
+    snapshot = rig.snapshot()
+    for path in rig.sources:
+        path.unlink(missing_ok=True)
+    assert final_angle(rtsim.Rig.from_snapshot(snapshot)) == final_angle(rig)
+
+
+def test_code_in_a_snapshot_runs_only_when_it_is_trusted(tmp_path):
+    marker = tmp_path / "ran"
+    files = {"/a/pendulum.urdf": PENDULUM, "/a/mine.py": f"{LAG}\nopen({str(marker)!r}, 'w').close()\n"}
+    files["/a/rig.toml"] = SIMULATED + USERS_MODEL.format("mine.py")
+    snapshot = Snapshot("/a/rig.toml", {name: text.encode() for name, text in files.items()})
+    with pytest.raises(rtsim.ConfigError, match="--trust"):
+        rtsim.Rig.from_snapshot(snapshot)
+    assert not marker.exists()
+    rtsim.Rig.from_snapshot(snapshot, trusted=True)
+    assert marker.exists()
+
+    macros = Snapshot("/a/rig.toml", {"/a/rig.toml": SIMULATED.encode(), "/a/pendulum.urdf": XACRO.encode()})
+    with pytest.raises(rtsim.ConfigError, match="xacro file can hold Python"):
+        rtsim.Rig.from_snapshot(macros)
+
+
+def test_a_stored_name_cannot_leave_its_folder():
+    with pytest.raises(rtsim.ConfigError, match="damaged"):
+        rtsim.Rig.from_snapshot(Snapshot("/a/rig.toml", {"/a/../../../x": b"", "/a/rig.toml": b"format = 1"}))
