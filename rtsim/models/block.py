@@ -8,6 +8,7 @@ import numpy as np
 
 from rtsim.params import ANY_UNIT, Param, same_quantity, unit_of
 from rtsim.params.errors import Problems
+from rtsim.params.kinds import Kind
 from rtsim.params.units import si_unit
 from rtsim.systems import System
 
@@ -47,7 +48,8 @@ class Block(System):
         return self._width or self.size or max(self.lengths().values(), default=1)
 
     def output_unit(self) -> str:
-        return self._unit or self.unit or next(filter(None, self._written_units().values()), "")
+        written = (unit_of(self.as_written(name)) for name in self.in_output_unit)
+        return self._unit or self.unit or next(filter(None, written), "")
 
     def lengths(self) -> dict[str, int]:
         """Of each field that was given as a list with one number for each element."""
@@ -63,11 +65,13 @@ class Block(System):
             with problems.gather(self.place("unit")):
                 if not same_quantity(self.unit, si := si_unit(self.unit)):
                     problems.add(f'"{self.unit}" is not SI, as every signal is; write "{si}"', self.place("unit"))
-        for name, written in self._written_units().items():
-            with problems.gather(self.place("unit")):
-                if not same_quantity(written, unit):
-                    problems.add(f"is in {written}, but the output is in {unit}; use one unit", self.place(name))
+        elif unit:
+            for name in self.in_output_unit:
+                with problems.gather():
+                    self.value_in(name, unit)
         problems.raise_if_any()
 
-    def _written_units(self) -> dict[str, str]:
-        return {name: unit_of(self.as_written(name)) for name in self.in_output_unit}
+    def _read(self, name: str, kind: Kind) -> Any:
+        # Where the unit is stated, it settles spellings such as "2 g".
+        stated = self.as_written("unit") if name in self.in_output_unit else None
+        return super()._read(name, kind.in_unit(stated) if stated and isinstance(stated, str) else kind)

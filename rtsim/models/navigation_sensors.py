@@ -70,11 +70,16 @@ class Gnss(FrameSensor):
         vector("velocity", "m/s"),
     )
 
-    def measure(self, c: View, truth: Mapping[str, Any]) -> dict[str, Any]:
-        east, north, up = position = self.reading(c, "position", truth["position"])
+    def radii(self) -> tuple[float, float]:
+        """Metres in a radian of longitude and in one of latitude, at the origin."""
         flattening = 1 - _ECCENTRICITY_SQUARED * math.sin(self.origin_latitude) ** 2
         east_radius = (_EQUATOR_M / flattening**0.5 + self.elevation) * math.cos(self.origin_latitude)
         north_radius = _EQUATOR_M * (1 - _ECCENTRICITY_SQUARED) / flattening**1.5 + self.elevation
+        return east_radius, north_radius
+
+    def measure(self, c: View, truth: Mapping[str, Any]) -> dict[str, Any]:
+        east, north, up = position = self.reading(c, "position", truth["position"])
+        east_radius, north_radius = self.radii()
         longitude = self.origin_longitude + east / east_radius
         return {
             "latitude": self.origin_latitude + north / north_radius,

@@ -12,7 +12,7 @@ import numbers
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -83,6 +83,10 @@ class Kind:
 
     def expected(self) -> str:
         return "any value"
+
+    def in_unit(self, unit: str) -> Kind:
+        """The same kind and rules, for another quantity."""
+        return replace(self, unit=unit)  # type: ignore[type-var]
 
     def schema(self) -> Schema:
         return {}
@@ -266,6 +270,9 @@ class Array(Kind):
     def unit(self) -> str:  # type: ignore[override]
         return self.element.unit
 
+    def in_unit(self, unit: str) -> Kind:
+        return replace(self, element=replace(self.element, unit=unit))
+
     def convert(self, entry: Entry) -> Any:
         numbers = self._numbers(_listed(entry.value), entry, depth=0)
         if isinstance(numbers, float):
@@ -305,7 +312,7 @@ class Array(Kind):
             *outer, inner = (f"{size} " if size else "" for size in self.shape)
             layout = "a list of " + "".join(f"{size}lists of " for size in outer) + f"{inner}numbers"
             layout = f"one number or {layout}" if self.scalar else layout
-        layout += _count(self.min_length, self.max_length, ", {} long")
+        layout += _count(0 if self.scalar else self.min_length, self.max_length, ", {} long")
         layout += ", increasing" * self.increasing + ", of length 1 as a vector" * self.unit_norm
         return f"{layout}, each {self.element.expected()}"
 

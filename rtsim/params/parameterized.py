@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 from rtsim.params.errors import NOWHERE, ConfigError, Place, Problems, suggest
-from rtsim.params.kinds import Array, Kind, Schema
+from rtsim.params.kinds import Kind, Schema
 from rtsim.params.param import Param
 from rtsim.params.table import Entry, Table
 
@@ -107,10 +107,7 @@ class Parameterized:
 
     def value_in(self, name: str, unit: str) -> Any:
         """A field declared with several units ("rad|m", "*"), once it is known which applies. Others are refused."""
-        kind: Any = self._params[name].kind
-        if isinstance(kind, Array):
-            return self._read(name, dataclasses.replace(kind, element=dataclasses.replace(kind.element, unit=unit)))
-        return self._read(name, dataclasses.replace(kind, unit=unit))
+        return self._read(name, self._params[name].kind.in_unit(unit))
 
     def replace(self, /, **values: Any) -> Self:
         """A new instance with some values changed."""

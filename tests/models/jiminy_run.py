@@ -13,6 +13,9 @@ from jiminy_py.robot import BaseJiminyRobot
 urdf, (q, v, commands, ticks) = sys.argv[1], json.loads(sys.argv[2])
 robot = BaseJiminyRobot()
 robot.initialize(urdf, has_freeflyer=False)
+# Jiminy takes up an IMU's misalignment only when the sensor is initialised, which its loader does before setting it.
+for imu in robot.sensors.get("ImuSensor", ()):
+    imu.initialize(imu.frame_name)
 
 
 def control(time, q, v, measurements, command):

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from tests.models.rigs import record, simulate, ticks
+from tests.models.rigs import simulate
 
 PYTHON = os.environ.get("JIMINY_PYTHON")
 pytestmark = pytest.mark.skipif(not PYTHON, reason="JIMINY_PYTHON names no interpreter with jiminy-py")
@@ -78,18 +78,23 @@ def test_sensors_and_motors_agree_on_the_double_pendulum(tmp_path, shared, hardw
         (tmp_path / "double_pendulum_hardware.toml").write_text(hardware)
     q, v, commands, count = [2.0, 0.7], [0.5, -1.0], {FIRST: 15.0, SECOND: -2.0}, 1500
     script, urdf = Path(__file__).with_name("jiminy_run.py"), tmp_path / "double_pendulum.urdf"
-    run = subprocess.run([PYTHON, script, urdf, json.dumps([q, v, commands, count])], capture_output=True, text=True)
-    assert run.returncode == 0, run.stderr
-    readings = json.loads(run.stdout.splitlines()[-1])
+    peer = subprocess.run([PYTHON, script, urdf, json.dumps([q, v, commands, count])], capture_output=True, text=True)
+    assert peer.returncode == 0, peer.stderr
+    readings = json.loads(peer.stdout.splitlines()[-1])
     assert len(readings) >= 5
 
     text = f'[executive]\nsubsteps = 10\n[plant]\ndescription = "{urdf.name}"\n'
     for i, (name, command) in enumerate(commands.items()):
         text += f"[joint.{name}]\nposition = {q[i]}\nvelocity = {v[i]}\n"
         text += f"[motor.{name}]\ncommand = {command * reductions[i]}\n"
+    run = simulate(tmp_path, text).advance_to((count + 1) / 1000, record=True)
     for sensor, theirs in readings.items():
         kind, name = sensor.split(".")
         table, *ports = PORTS[kind]
-        signals = [f"{table}.{name}.{port}" for port in ports]
-        ours = record(simulate(tmp_path, text), ticks(count, start=1), *signals, signals[0])[:-1]
-        assert np.column_stack(ours) == approx(np.array(theirs), abs=1e-5), sensor
+        ours = np.column_stack([run[f"{table}.{name}.{port}"] for port in ports])[1:]
+        # Jiminy gives NaN at the instant when a delayed sensor's history first reaches back far enough.
+        assert ours[5:] == approx(np.array(theirs)[5:], abs=1e-5), sensor
+    if hardware:
+        rotor, speed = run[f"effort.{FIRST}.effort"], run[f"joint.{SECOND}.velocity"]
+        assert rotor.max() == approx(12) and rotor[1:].min() < 6, "the run meets the effort and the speed limit"
+        assert speed.min() < -1 < 1 < speed.max(), "and friction in both directions"

@@ -141,3 +141,11 @@ def test_the_warning_about_fast_windings_gives_a_way_out_that_works(tmp_path):
     rig = load(tmp_path, motor, "wheel", overrides=["executive.substeps=4"])
     assert not rig.warnings
     assert record(Simulator(rig), [0.1], "motor.m.current") == approx([2])
+
+
+def test_a_value_set_in_a_run_must_suit_the_joint(tmp_path):
+    sim = wheel(tmp_path, "command = 9\neffort_limit = 1")
+    sim.set("motor.m.effort_limit", "200 Ncm")
+    assert record(sim, [0.01], "motor.m.effort") == approx([2])
+    with pytest.raises(ConfigError, match="is a force; expected a torque"):
+        sim.set("motor.m.effort_limit", "2 N")

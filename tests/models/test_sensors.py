@@ -165,7 +165,8 @@ def test_a_barometer_reads_the_standard_atmospheres_table(tmp_path, height, pres
 
 def test_gnss_gives_the_known_lengths_of_a_degree(tmp_path):
     # At 45 degrees north, a degree is 78,847 m to the east and 111,132 m to the north.
-    text = '[gnss.g]\nframe = "hull"\norigin_latitude = "45 deg"\norigin_longitude = "179.995 deg"\nposition_bias = [0, 0, 2]'
+    text = '[gnss.g]\nframe = "hull"\norigin_latitude = "45 deg"\norigin_longitude = "179.995 deg"'
+    text += "\nposition_bias = [0, 0, 2]"
     sim = simulate(tmp_path, text, "craft", FLOATING + "position = [788.47, 1111.32, 30]")
     sim.advance_to(0)
     assert np.degrees([sim["gnss.g.latitude"], sim["gnss.g.longitude"]]) == approx([45.01, -179.995], abs=1e-7)

@@ -61,14 +61,19 @@ def test_a_setpoint_is_set_in_a_run_in_its_own_unit_only(tmp_path):
     sim = simulate(tmp_path, '[model.goal]\ntype = "Constant"\nvalue = "10 deg"')
     sim.set("model.goal.value", "90 deg")
     assert record(sim, [0.002], "model.goal.output") == approx([math.pi / 2])
-    with pytest.raises(ConfigError, match="is in m, but the output is in rad"):
+    with pytest.raises(ConfigError, match="is a length; expected .* an angle"):
         sim.set("model.goal.value", "3 m")
+
+
+def test_a_stated_unit_settles_a_spelling():
+    assert Constant(value="2 g", unit="m/s^2").value == approx(19.6133)
+    assert Constant(value="1 Hz", unit="rad/s").value == approx(math.tau)
 
 
 @pytest.mark.parametrize(
     ("model", "values", "message"),
     [
-        (Step, {"before": "1 m", "after": "1 deg"}, "after: is in rad, but the output is in m"),
+        (Step, {"before": "1 m", "after": "1 deg"}, "after: .*is an angle; expected .* a length"),
         (Constant, {"value": 1, "unit": "deg"}, 'unit: "deg" is not SI'),
         (Constant, {"value": 1, "unit": "dge"}, "unit: .*unknown"),
         (Sine, {"frequency": [1, 2], "offset": [1, 2, 3]}, "frequency: has 2 elements, but the model has 3"),
