@@ -22,6 +22,7 @@ MAX_INCLUDES = 64
 OVERRIDE = "--set"
 
 _HINTS = {
+    r"[\u00a0\u200b\u202f]": "it holds a no-break or zero-width space, so type the line again",
     r"=\s*[+-]?\d+,\d": "write a decimal point, not a comma",
     r"=\s*[+-]?[\d.]+\s*[^\W\d]": 'a number with a unit needs quotes, as in "10 ms"',
     r"[\u201c\u201d\u2018\u2019]": 'use straight quotes (")',
@@ -130,7 +131,7 @@ def _syntax_error(message: str, text: str, file: str) -> ConfigError:
         return ConfigError("is not valid TOML: a number has too many digits; shorten it", Place(file))
     lines = text.rstrip("\n").split("\n")
     line = min(int(found[1] or len(lines)), len(lines))
-    written, cause = lines[line - 1].strip()[:200], message[: found.start()]
+    written, cause = lines[line - 1].strip(" \t")[:200], message[: found.start()]
     if cause.startswith(("Cannot", "Duplicate")):
         hint = "give each key and each table once"
     else:

@@ -1,6 +1,7 @@
 """Runs a robot in Jiminy and prints its sensors' readings as JSON. For an interpreter that has jiminy-py.
 
-Arguments: the URDF (with its hardware file beside it), then as JSON: q, v, each motor's command, and the ticks of 1 ms.
+Arguments: the URDF (with its hardware file beside it), then as JSON: q, v, each motor's command, the ticks of 1 ms,
+and the stepper's options.
 """
 
 import json
@@ -10,7 +11,7 @@ import jiminy_py.core as jiminy
 import numpy as np
 from jiminy_py.robot import BaseJiminyRobot
 
-urdf, (q, v, commands, ticks) = sys.argv[1], json.loads(sys.argv[2])
+urdf, (q, v, commands, ticks, stepper) = sys.argv[1], json.loads(sys.argv[2])
 robot = BaseJiminyRobot()
 robot.initialize(urdf, has_freeflyer=False)
 # Jiminy takes up an IMU's misalignment only when the sensor is initialised, which its loader does before setting it.
@@ -26,7 +27,7 @@ robot.controller = jiminy.FunctionalController(control)
 engine = jiminy.Engine()
 engine.add_robot(robot)
 options = engine.get_options()
-options["stepper"] |= {"tolAbs": 1e-11, "tolRel": 1e-11, "sensorsUpdatePeriod": 1e-3, "controllerUpdatePeriod": 1e-3}
+options["stepper"] |= {"sensorsUpdatePeriod": 1e-3, "controllerUpdatePeriod": 1e-3} | stepper
 engine.set_options(options)
 engine.start(np.array(q, float), np.array(v, float))
 readings = {}

@@ -70,20 +70,29 @@ PORTS = {
 }
 
 
+def jiminy(folder, shared, hardware, *arguments):
+    for name in ("double_pendulum.urdf", "double_pendulum_hardware.toml"):
+        shutil.copyfile(shared / "samples/jiminy" / name, folder / name)
+    if hardware:
+        (folder / "double_pendulum_hardware.toml").write_text(hardware)
+    command = [
+        PYTHON,
+        Path(__file__).with_name("jiminy_run.py"),
+        folder / "double_pendulum.urdf",
+        json.dumps(arguments),
+    ]
+    peer = subprocess.run(command, capture_output=True, text=True)
+    assert peer.returncode == 0, peer.stderr
+    return json.loads(peer.stdout.splitlines()[-1])
+
+
 @pytest.mark.parametrize(("hardware", "reductions"), [(None, (1, 1)), (IMPERFECT, (5, 2))], ids=["sample", "imperfect"])
 def test_sensors_and_motors_agree_on_the_double_pendulum(tmp_path, shared, hardware, reductions):
-    for name in ("double_pendulum.urdf", "double_pendulum_hardware.toml"):
-        shutil.copyfile(shared / "samples/jiminy" / name, tmp_path / name)
-    if hardware:
-        (tmp_path / "double_pendulum_hardware.toml").write_text(hardware)
     q, v, commands, count = [2.0, 0.7], [0.5, -1.0], {FIRST: 15.0, SECOND: -2.0}, 1500
-    script, urdf = Path(__file__).with_name("jiminy_run.py"), tmp_path / "double_pendulum.urdf"
-    peer = subprocess.run([PYTHON, script, urdf, json.dumps([q, v, commands, count])], capture_output=True, text=True)
-    assert peer.returncode == 0, peer.stderr
-    readings = json.loads(peer.stdout.splitlines()[-1])
+    readings = jiminy(tmp_path, shared, hardware, q, v, commands, count, {"tolAbs": 1e-11, "tolRel": 1e-11})
     assert len(readings) >= 5
 
-    text = f'[executive]\nsubsteps = 10\n[plant]\ndescription = "{urdf.name}"\n'
+    text = '[executive]\nsubsteps = 10\n[plant]\ndescription = "double_pendulum.urdf"\n'
     for i, (name, command) in enumerate(commands.items()):
         text += f"[joint.{name}]\nposition = {q[i]}\nvelocity = {v[i]}\n"
         text += f"[motor.{name}]\ncommand = {command * reductions[i]}\n"
@@ -98,3 +107,21 @@ def test_sensors_and_motors_agree_on_the_double_pendulum(tmp_path, shared, hardw
         rotor, speed = run[f"effort.{FIRST}.effort"], run[f"joint.{SECOND}.velocity"]
         assert rotor.max() == approx(12) and rotor[1:].min() < 6, "the run meets the effort and the speed limit"
         assert speed.min() < -1 < 1 < speed.max(), "and friction in both directions"
+
+
+def test_backlash_agrees_but_for_the_softness_of_the_teeth(tmp_path, shared):
+    hardware = f"""
+    [Motor.SimpleMotor.m]
+    joint_name = "{SECOND}"
+    mechanicalReduction = 2.0
+    armature = 0.1
+    enableBacklash = true
+    backlash = 0.2
+    [Sensor.EncoderSensor.e]
+    motor_name = "m"
+    """
+    readings = jiminy(tmp_path, shared, hardware, [3, 0, 0], [0, 0, 0], {"m": 2}, 1000, {"dtMax": 1e-4})
+    # With backlash on, Jiminy 1.8.13 gives the joint its armature twice.
+    text = f'[plant]\ndescription = "double_pendulum.urdf"\n[joint.{FIRST}]\nposition = 3\n'
+    run = simulate(tmp_path, text + "[motor.m]\ncommand = 4\narmature = 0.2").advance_to(1.001, record=True)
+    assert run["encoder.e.position"][1:] == approx(np.array(readings["EncoderSensor.e"])[:, 0], abs=0.015)

@@ -61,7 +61,7 @@ def test_a_setpoint_is_set_in_a_run_in_its_own_unit_only(tmp_path):
     sim = simulate(tmp_path, '[model.goal]\ntype = "Constant"\nvalue = "10 deg"')
     sim.set("model.goal.value", "90 deg")
     assert record(sim, [0.002], "model.goal.output") == approx([math.pi / 2])
-    with pytest.raises(ConfigError, match="is a length; expected .* an angle"):
+    with pytest.raises(ConfigError, match=r"is a length; expected .* an angle"):
         sim.set("model.goal.value", "3 m")
 
 

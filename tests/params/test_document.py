@@ -60,6 +60,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding, newline):
         ("a = 1".encode("utf-16-le"), "UTF-16 with no byte-order mark"),
         (b"\na = 0,5", "line 2: .*decimal point"),
         (b"a = 10 ms", "needs quotes"),
+        ("a =\u00a01".encode(), "no-break"),
         (b"a = True", "lower case"),
         (b'a = "C:\\Users\\me"', "backslash"),
         (b"a = 1\na = 2\n", "line 2: .*once"),
