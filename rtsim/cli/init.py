@@ -40,7 +40,7 @@ def _create(path: Path, text: str) -> None:
 @app.command()
 def init(
     robot: Annotated[Path, typer.Argument(metavar="ROBOT", help="A URDF, xacro or scene file.")],
-    base: Annotated[str, typer.Option(metavar="fixed|floating", help="Floating: it stands on the ground.")] = "fixed",
+    base: Annotated[str, typer.Option(metavar="fixed|floating", help="Floating: it starts on the ground.")] = "fixed",
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FOLDER", help="Where to write; else beside ROBOT.")
     ] = None,

@@ -1,0 +1,102 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import rtsim
+from rtsim.cli import main
+from tests.formats.robots import EXAMPLE_ROBOTS, MASS, hinge, joint, link, robot, write
+
+ARM = hinge(
+    '<origin xyz="0 0 1"/><limit lower="0.5" upper="2" effort="50"/>',
+    MASS.replace("<mass", '<origin xyz="0 .3 0"/><mass'),
+)
+
+
+def init(*arguments):
+    with pytest.raises(SystemExit) as ended:
+        main(["init", *map(str, arguments)])
+    return ended.value.code
+
+
+def simulate(rig, seconds, *overrides):
+    sim = rtsim.Simulator(rtsim.load_rig(rig, overrides))
+    sim.advance_to(seconds)
+    return sim
+
+
+def test_the_rig_runs_from_the_command_line_and_holds_the_robot(tmp_path, cli):
+    write(tmp_path / "arm.urdf", ARM)
+    assert cli("init", "arm.urdf").returncode == 0
+    done = cli("run", "arm.toml", "--fast", "--duration", "1s", "--log", "a.mcap", "--report", "r.json")
+    assert done.returncode == 0, done.stderr
+    assert json.loads((tmp_path / "r.json").read_text())["ticks"] == 1000
+    log = rtsim.read_log(tmp_path / "a.mcap")
+    assert log["encoder.j.position"][-1] == pytest.approx(0.5, abs=0.01)
+    assert log["imu.a.accel"][-1] == pytest.approx([0, 0, 9.81])
+
+
+def test_the_examples_in_the_comments_are_valid(tmp_path):
+    assert init(write(tmp_path / "arm.urdf", ARM)) == 0
+    head, *examples = (tmp_path / "arm.toml").read_text().split("\n# To ")
+    tables = [line[2:] for example in examples for line in example.splitlines()[1:]]
+    rig = rtsim.load_rig(write(tmp_path / "edited.toml", head[: head.index("[motor.j]")] + "\n".join(tables)))
+    assert {"model.pid.output", "device.ahrs.age"} <= rig.program.signals.keys()
+
+
+def test_nothing_is_overwritten(tmp_path, capsys):
+    urdf, hardware = write(tmp_path / "arm.urdf", ARM), write(tmp_path / "arm_hardware.toml", "[Global]\n")
+    assert init(urdf) == 0
+    rig = write(tmp_path / "arm.toml", "mine")
+    assert init(urdf) == 2
+    assert "exists" in capsys.readouterr().err
+    assert (hardware.read_text(), rig.read_text()) == ("[Global]\n", "mine")
+
+
+def test_a_bad_robot_leaves_no_files(tmp_path):
+    assert init(write(tmp_path / "arm.urdf", robot(link("a"), joint("j", "a", "b")))) == 2
+    assert [path.name for path in tmp_path.iterdir()] == ["arm.urdf"]
+
+
+def test_a_scene_file_gets_placeholder_masses(tmp_path, caplog):
+    assert (
+        init(write(tmp_path / "s.robray", 'frame "a b" { type revolute; axis [0, 0, 1]; }'), "-o", tmp_path / "out")
+        == 0
+    )
+    assert "placeholder" in caplog.text
+    assert simulate(tmp_path / "out/s.toml", 1, 'motor."a b".command=0.3')["joint.a b.position"] == pytest.approx(
+        0.3, abs=0.01
+    )
+
+
+def test_gazebo_sensors_keep_their_own_rates(tmp_path):
+    sensors = [("imu", "fast", 400), ("imu", "slow", 100), ("force_torque", "wrist", 200)]
+    blocks = [
+        f'<gazebo reference="{"b" if kind == "imu" else "j"}"><sensor name="{name}" type="{kind}">'
+        f"<update_rate>{rate}</update_rate><imu><noise><rate><stddev>1</stddev></rate></noise></imu></sensor></gazebo>"
+        for kind, name, rate in sensors
+    ]
+    assert init(write(tmp_path / "r.urdf", hinge("", MASS, *blocks))) == 0
+    sim, seen = rtsim.Simulator(rtsim.load_rig(tmp_path / "r.toml")), []
+    for sample in range(40):
+        sim.advance_to(sample * 0.0025)
+        seen.append((sim["imu.fast.gyro"][0], sim["imu.slow.gyro"][0]))
+    assert [len(set(values)) for values in zip(*seen, strict=True)] == [40, 10]
+    assert np.linalg.norm(sim["force.wrist.force"]) == pytest.approx(2 * 9.81)
+
+
+def test_a_published_legged_robot_stands(tmp_path):
+    assert init(EXAMPLE_ROBOTS / "solo_description/robots/solo12.urdf", "--base", "floating", "-o", tmp_path) == 0
+    sim = simulate(tmp_path / "solo12.toml", 3)
+    assert sim["joint.base.position"][2] > 0.3
+    assert sim["joint.base.position"][6] == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("name", ["urdf/mimic", "urdf/impossible_inertia", "jiminy/double_pendulum"])
+def test_the_samples_run_and_stay_still(tmp_path, shared, name):
+    for file in (shared / "samples").glob(f"{name}*"):
+        shutil.copy(file, tmp_path)
+    (urdf,) = tmp_path.glob("*.urdf")
+    assert init(urdf) == 0
+    assert np.abs(simulate(urdf.with_suffix(".toml"), 0.5)["plant.v"]).max() < 0.1
