@@ -198,7 +198,7 @@ class Desk:
         return list(dict.fromkeys(found))
 
     def set(self, request: Request, values: object, at: object = None, tick: object = None) -> None:
-        if not isinstance(values, dict) or not 0 < len(values) <= MAX_OPERATIONS:
+        if not isinstance(values, dict) or not 0 < len(values) <= MAX_OPERATIONS or None in values.values():
             raise ConfigError(f"give a map of 1 to {MAX_OPERATIONS} names to their values", Place(key="values"))
         due, writes = self._tick_of(at, tick), self._encode(values)
 

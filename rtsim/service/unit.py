@@ -117,7 +117,7 @@ WorkingDirectory=/var/lib/rtsim/{name}
 def _udev_rule(port: SerialPort, rig_name: str) -> str:
     link = f"rtsim/{rig_name}-{safe_name(port.device)}"
     if port.usb is None:
-        return f"# {safe_name(port.device)}: no USB adapter is at its port now; plug it in and ask again, for a stable name"
+        return f"# {safe_name(port.device)}: no USB adapter is at its port now; plug it in for a stable name"
     vendor, product, serial = port.usb
     match = f'SUBSYSTEM=="tty", ATTRS{{idVendor}}=="{vendor:04x}", ATTRS{{idProduct}}=="{product:04x}"'
     if serial:
@@ -130,7 +130,8 @@ def udev_rules(rig: Rig) -> str:
     name = safe_name(rig.name)
     return "\n".join(
         [
-            f"# Save as /etc/udev/rules.d/70-rtsim-{name}.rules, then: sudo udevadm control --reload && sudo udevadm trigger",
+            f"# Save as /etc/udev/rules.d/70-rtsim-{name}.rules, then:",
+            "#   sudo udevadm control --reload && sudo udevadm trigger",
             "# FTDI adapters hold bytes back for 16 ms unless told otherwise.",
             'ACTION!="remove", SUBSYSTEM=="usb-serial", DRIVER=="ftdi_sio", ATTR{latency_timer}="1"',
             *(_udev_rule(port, name) for port in serial_ports(rig) if not port.made_here),

@@ -1,0 +1,146 @@
+import contextlib
+import json
+import logging
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import urllib.request
+
+import pytest
+
+from rtsim.service import fitness, journal
+from rtsim.service.client import Client, Refused
+from rtsim.service.ports import SerialPort
+from tests.service.odrive import ODrive
+
+
+class Systemd:
+    """Stands in for its notify socket."""
+
+    def __init__(self, path):
+        self.environment = {"NOTIFY_SOCKET": str(path), "WATCHDOG_USEC": "80000"}
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self._socket.bind(str(path))
+
+    def until(self, start):
+        """The messages up to the first that starts so."""
+        self._socket.settimeout(60)
+        heard = [""]
+        while not heard[-1].startswith(start):
+            heard.append(self._socket.recv(4096).decode())
+        return heard
+
+    def waiting(self):
+        self._socket.setblocking(False)
+        heard = []
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                heard.append(self._socket.recv(4096).decode())
+        return heard
+
+    def close(self):
+        self._socket.close()
+
+
+def test_the_daemon_waits_for_its_device_and_holds_the_fault_of_a_dead_executive(start, tmp_path, wait_for):
+    with contextlib.closing(Systemd(os.environ["XDG_RUNTIME_DIR"] + "/n")) as systemd:
+        rig = start("daemon", "real.toml", "--arm", **systemd.environment)
+        early = systemd.until("STATUS=waiting for devices") + systemd.until("EXTEND_TIMEOUT_USEC=")
+        assert rig.connect().status()["state"] == "starting"
+        assert not {"READY=1", "WATCHDOG=1"} & {*early, *systemd.waiting()}
+
+        with contextlib.closing(ODrive(tmp_path / "drive")) as drive:
+            assert "WATCHDOG=1" not in systemd.until("READY=1")
+            systemd.until("WATCHDOG=1")
+            wait_for(lambda: drive.torque)
+            os.kill(rig.client.status()["pids"]["executive"], signal.SIGKILL)
+            assert "SIGKILL" in rig.until(state="fault")["fault"]
+            wait_for(lambda: drive.told_to_stop)
+            rig.client.status()
+            systemd.waiting()
+            for _ in range(100):
+                with pytest.raises(Refused, match="reset"):
+                    rig.client.arm()
+            assert "WATCHDOG=1" not in systemd.waiting()
+
+            rig.client.reset()
+            rig.client.wait(tick=50)
+            assert not rig.until(state="running")["armed"] and not drive.powered
+            systemd.waiting()
+            os.kill(rig.pid, signal.SIGTERM)
+            systemd.until("STOPPING=1")
+            assert rig.exit_status() == 0
+
+
+def test_remote_control_and_metrics(start, cli):
+    assert cli("keys", "rig", "me").returncode == 0
+    assert cli("keys", "me").returncode == cli("keys", "../me").returncode == 2
+    settings = ['remote="tcp://127.0.0.1:*"', 'key="rig.key_secret"', 'allow=["me.key"]', "metrics_port=0"]
+    rig = start("daemon", "simulated.toml", "--paused", *(w for s in settings for w in ("--set", f"control.{s}")))
+    status, folder = rig.until(state="paused"), rig.socket.parent
+    with Client(status["remote"], key=folder / "me.key_secret", server_key=folder / "rig.key") as remote:
+        assert remote.step(12) == 12
+    assert status["metrics"].startswith("http://127.0.0.1:")
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    page = ""
+    while 'rtsim_ticks_total{rig="simulated"} 12.0' not in page:
+        with direct.open(status["metrics"], timeout=60) as response:
+            page = response.read().decode()
+    assert 'rtsim_state{rig="simulated",state="paused"} 1.0' in page
+
+
+def test_messages_are_throttled_and_counted(monkeypatch):
+    now, throttle = [0.0], journal.Throttle()
+    monkeypatch.setattr(journal.time, "monotonic", lambda: now[0])
+
+    def record(line):
+        return logging.LogRecord("rtsim", logging.WARNING, "file", line, "%d%% lost\nmore", (5,), None)
+
+    assert [bool(throttle.filter(record(1))) for _ in range(8)] == [True] * 5 + [False] * 3
+    assert throttle.filter(record(2))
+    now[0], later = 31.0, record(1)
+    assert throttle.filter(later)
+    assert journal.JournalFormatter().format(later) == "<4>5% lost\n<4>more (and 3 like it, not shown)"
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
+def test_systemd_accepts_the_unit_whatever_the_path(start, cli, tmp_path):
+    folder = tmp_path / 'a "50%" $HOME'
+    folder.mkdir()
+    for name in ("real.toml", "trouble.py"):
+        shutil.copy(tmp_path / name, folder)
+    options = ["--set", 'device.drive.port="usb:0403:6001:FT1234"', "--set", f"log.directory='{folder}/logs'"]
+    unit = cli("service", folder / "real.toml", "--user", "nobody", *options).stdout
+    (tmp_path / "rig.service").write_text(unit)
+    verdict = subprocess.run(["systemd-analyze", "verify", tmp_path / "rig.service"], capture_output=True, text=True)
+    assert verdict.returncode == 0 and not [line for line in verdict.stderr.splitlines() if "nobody" not in line]
+    assert r'a \"50%%\" $$HOME/real.toml"' in unit and "--arm" not in unit
+    assert {"User=nobody", "SupplementaryGroups=dialout", "Type=notify"} <= set(unit.splitlines())
+    assert 'ATTRS{idProduct}=="6001", ATTRS{serial}=="FT1234", SYMLINK+="rtsim/real-drive"' in unit
+
+
+def test_the_doctor_reads_a_poorly_set_up_pc(tmp_path):
+    files = {
+        "proc/sys/kernel/version": "#1 SMP PREEMPT_DYNAMIC",
+        "proc/sys/kernel/sched_rt_runtime_us": "950000",
+        "proc/sys/kernel/sched_rt_period_us": "1000000",
+        "sys/bus/usb-serial/devices/ttyUSB0/latency_timer": "16",
+        "ttyUSB0": "",
+        **{f"sys/devices/system/cpu/cpu{k}/cpufreq/scaling_governor": "powersave" for k in range(4)},
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    findings = [*fitness.check_system(tmp_path), *fitness.check_port(SerialPort("imu", tmp_path / "ttyUSB0"), tmp_path)]
+    advice = " ".join(f"{f.text} {f.commands}" for f in findings if f.verdict == fitness.ADVICE)
+    for expected in ("linux-image-rt", "50 ms", "sched_rt_runtime_us=-1", "powersave", "isolcpus=3", "back for 16 ms"):
+        assert expected in advice
+
+
+def test_the_doctor_fails_a_rig_whose_rate_is_out_of_reach(start, cli):
+    result = cli("doctor", "real.toml", "--set", "executive.rate=1 MHz", "--seconds", "0.02", "--json")
+    report = json.loads(result.stdout)
+    assert result.returncode == 1 and report["trials"][-1]["missed"] > 0.1
+    assert {"topic": "the rig's rate", "verdict": "problem"}.items() <= report["findings"][-1].items()

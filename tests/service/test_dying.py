@@ -1,0 +1,118 @@
+"""However a run ends, the last command on the wire is the stop."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from rtsim import read_log
+from tests.service import rigs
+from tests.service.rigs import is_gone
+
+
+def assert_stopped(rig, drive, wait_for):
+    wait_for(lambda: is_gone(rig.pids["executive"]))
+    drive.settle()
+    assert drive.told_to_stop and not drive.powered and not drive.expired
+
+
+def assert_finished(rig, fault):
+    assert (fault in rig.report["fault"]) if fault else rig.report["fault"] is None
+    log = read_log(rig.log)
+    assert log.closing["report"]["fault"] == rig.report["fault"]
+    assert np.array_equal(np.round(log.time * 250), np.arange(rig.report["ticks"]))
+    assert [fault in event.text for event in log.events if event.kind == "fault"] == [True] * bool(fault)
+    assert not rig.socket.exists()
+
+
+@pytest.mark.parametrize(
+    ("whom", "signals", "fault"),
+    [
+        ("both", "INT", None),
+        ("both", "INT INT", None),
+        ("both", "TSTP", None),
+        ("both", "HUP", None),
+        ("supervisor", "TERM", None),
+        ("executive", "TERM", None),
+        ("supervisor", "ABRT", "SIGABRT"),
+        ("executive", "ABRT", "SIGABRT"),
+        ("executive", "KILL", "SIGKILL"),
+        ("executive", "STOP", "suspended"),
+    ],
+)
+def test_a_signal(driving, drive, wait_for, whom, signals, fault):
+    rig = driving()
+    for name in signals.split():
+        os.kill(rig.pids.get(whom, -rig.pid), signal.Signals[f"SIG{name}"])
+    assert rig.exit_status() == (1 if fault else 0), rig.output
+    assert_stopped(rig, drive, wait_for)
+    assert_finished(rig, fault)
+
+
+@pytest.mark.parametrize(
+    ("kind", "fault"),
+    [(rigs.RAISE, "a planted bug"), (rigs.LOOP, "stuck"), (rigs.BLOCK, "stuck"), (rigs.NAN, "not finite")],
+)
+def test_a_python_model_that_goes_wrong(driving, drive, wait_for, kind, fault):
+    rig = driving()
+    tick = rig.client.set({"model.trouble.kind": kind})
+    assert rig.exit_status() == 1, rig.output
+    assert_stopped(rig, drive, wait_for)
+    assert_finished(rig, fault)
+    assert rig.report["fault_tick"] == tick
+
+
+def test_an_emergency_stop(driving, drive, wait_for):
+    rig = driving()
+    tick = rig.client.estop()
+    assert rig.exit_status() == 1
+    assert_stopped(rig, drive, wait_for)
+    assert_finished(rig, "emergency stop")
+    assert rig.report["ticks"] == tick
+
+
+def test_a_suspended_supervisor(driving, drive, wait_for):
+    rig = driving()
+    os.kill(rig.pid, signal.SIGSTOP)
+    assert_stopped(rig, drive, wait_for)
+    os.kill(rig.pid, signal.SIGCONT)
+    assert rig.exit_status() == 1
+    assert_finished(rig, "supervisor was suspended")
+
+
+def test_a_killed_supervisor_and_the_next_start(driving, start, drive, wait_for):
+    rig = driving()
+    os.kill(rig.pid, signal.SIGKILL)
+    assert_stopped(rig, drive, wait_for)
+    again = start("run", "real.toml", "--duration", "0.1s", "--control", rig.socket)
+    assert again.exit_status() == 0, again.output
+    assert not rig.socket.exists()
+
+
+def test_both_killed_at_once_leaves_it_to_the_watchdog_of_the_device(driving, drive, wait_for):
+    rig = driving("run", "--set", "executive.hang_timeout=10")
+    rig.client.flush()
+    os.killpg(rig.pid, signal.SIGKILL)
+    wait_for(lambda: not drive.powered)
+    assert drive.expired
+    assert len(read_log(rig.log).time) > 0
+
+
+def test_a_killed_executive_leaves_no_pseudo_terminal_link(start, tmp_path):
+    rig = start("run", "bench.toml")
+    executive = rig.until(state="running")["pids"]["executive"]
+    assert (tmp_path / "link").is_symlink()
+    os.kill(executive, signal.SIGKILL)
+    assert rig.exit_status() == 1
+    assert not list(tmp_path.glob("*link*"))
+
+
+def test_a_reader_that_has_hung_up_does_not_cost_the_report(start, tmp_path):
+    command = [sys.executable, "-m", "rtsim", "run", "simulated.toml", "--duration", "0.05s", "--report", "r.json"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+    assert process.returncode == 0
+    assert '"ticks": 50' in (tmp_path / "r.json").read_text()

@@ -1,0 +1,203 @@
+"""Runs a controller against an emulated bench, with stalled subscribers, unplugging, line noise and control floods.
+
+It passes if the controller's memory and descriptors stay flat, it can be armed again after every fault, and its log has
+every tick. It arms motors by itself, so it refuses any port that is not one of the bench's pseudo-terminals.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import itertools
+import os
+import random
+import select
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import tty
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import zmq
+
+from rtsim import load_rig, read_log
+from rtsim.params.errors import ConfigError
+from rtsim.service import address
+from rtsim.service.client import Client, Refused
+
+CONFIGS = Path(__file__).parents[1] / "configs"
+MOST_GROWTH_MB, MOST_NEW_DESCRIPTORS = 20.0, 0
+_FLOODS = (b'{"verb": "status"}\n', b'{"verb": "get", "names": ["*"]}\n', b"\xff{[" * 50, b"[" * 999 + b"\n")
+
+
+class Cable:
+    """A pseudo-terminal at `link` that is wired through to the bench's. It can be made noisy, or pulled out."""
+
+    def __init__(self, bench: Path, link: Path, over: threading.Event) -> None:
+        self.link, self.noisy, self.plugged = link, False, True
+        self._bench = os.open(bench, os.O_RDWR | os.O_NOCTTY | os.O_NONBLOCK)
+        tty.setraw(self._bench)
+        threading.Thread(target=self._run, args=(over,), daemon=True).start()
+
+    def _run(self, over: threading.Event) -> None:
+        noise = random.Random(0)
+        while not over.is_set():
+            master, slave = os.openpty()
+            tty.setraw(slave)
+            os.set_blocking(master, False)
+            self.link.symlink_to(os.ttyname(slave))
+            while self.plugged and not over.is_set():
+                for source in select.select([master, self._bench], [], [], 0.05)[0]:
+                    with contextlib.suppress(OSError):
+                        data = os.read(source, 4096)
+                        if source == self._bench and self.noisy and noise.random() < 0.05:
+                            data = noise.randbytes(noise.randint(1, 20)) + data
+                        os.write(master if source == self._bench else self._bench, data)
+            self.link.unlink()
+            os.close(master)
+            os.close(slave)
+            while not self.plugged and not over.wait(0.01):
+                with contextlib.suppress(OSError):
+                    os.read(self._bench, 65536)
+
+
+@contextlib.contextmanager
+def daemon(rig: Path, folder: Path, *options: str) -> Iterator[Client]:
+    socket, log = folder / f"{rig.stem}.sock", folder / f"{rig.stem}.mcap"
+    command = [sys.executable, "-m", "rtsim", "daemon", str(rig), "--control", str(socket), "--log", str(log), *options]
+    with (
+        (folder / f"{rig.stem}.txt").open("w") as output,
+        subprocess.Popen(command, stderr=output, stdout=output) as process,
+    ):
+        try:
+            while not socket.exists():
+                if process.poll() is not None:
+                    sys.exit(f"{rig} did not start; see {output.name}")
+                time.sleep(0.1)
+            time.sleep(0.1)
+            with Client(socket) as client:
+                while client.status()["state"] == "starting":
+                    time.sleep(0.1)
+                yield client
+        finally:
+            process.terminate()
+
+
+def flood(socket: Path, seconds: float) -> None:
+    until = time.monotonic() + seconds
+    for line in itertools.takewhile(lambda _: time.monotonic() < until, itertools.cycle(_FLOODS)):
+        with contextlib.ExitStack() as stack, contextlib.suppress(OSError):
+            for _ in range(20):
+                stack.enter_context(address.connect(socket, 1.0)).sendall(line * 50)
+            time.sleep(0.05)
+
+
+def stall_subscribers(endpoint: str, seconds: float) -> None:
+    with zmq.Context() as context, contextlib.ExitStack() as stack:
+        for _ in range(4):
+            subscriber = stack.enter_context(context.socket(zmq.SUB))
+            subscriber.linger, subscriber.rcvhwm, subscriber.rcvbuf = 0, 1, 4096
+            subscriber.subscribe(b"")
+            subscriber.connect(endpoint)
+        time.sleep(seconds)
+
+
+def for_a_while(cable: Cable, attribute: str, value: bool, seconds: float) -> None:
+    setattr(cable, attribute, value)
+    time.sleep(seconds)
+    setattr(cable, attribute, not value)
+
+
+def recover(client: Client, counts: Counter[str]) -> bool:
+    for _ in range(100):
+        status = client.status()
+        if status["armed"]:
+            return True
+        if status["fault"]:
+            counts[status["fault"].split(";")[0]] += 1
+            client.reset()
+        with contextlib.suppress(Refused):
+            client.arm()
+        time.sleep(0.2)
+    return False
+
+
+def footprint(pid: int) -> tuple[float, int]:
+    """Private memory in MB, and open descriptors. Shared memory is fixed in size, and is mapped in as it is used."""
+    kilobytes = Path(f"/proc/{pid}/status").read_text().partition("RssAnon:")[2].split()[0]
+    return int(kilobytes) / 1e3, len(list(Path(f"/proc/{pid}/fd").iterdir()))
+
+
+def abuse(client: Client, cables: list[Cable], seconds: float) -> list[str]:
+    """Returns what went wrong."""
+    status, start = client.status(), time.monotonic()
+    acts: list[Callable[[], None]] = [
+        lambda: flood(Path(client.address), 3),
+        lambda: stall_subscribers(status["telemetry"], 5),
+        *(lambda cable=cable: for_a_while(cable, "noisy", True, 2) for cable in cables),  # type: ignore[misc]
+        *(lambda cable=cable: for_a_while(cable, "plugged", False, 1) for cable in cables),  # type: ignore[misc]
+    ]
+    samples: dict[str, list[tuple[float, int]]] = {name: [] for name in status["pids"]}
+    counts: Counter[str] = Counter()
+    while time.monotonic() - start < seconds or len(samples["supervisor"]) < 2:
+        for act in acts:
+            act()
+            if not recover(client, counts):
+                return [f"the rig could not be armed again: {client.status()['fault']}"]
+        if client.status()["pids"] != status["pids"]:
+            return [f"the executive was lost: {list(counts)}"]
+        for name, pid in status["pids"].items():
+            samples[name].append(footprint(pid))
+        now = ", ".join(f"{name} {taken[-1][0]:.1f} MB {taken[-1][1]} descriptors" for name, taken in samples.items())
+        print(f"{time.monotonic() - start:6.0f} s  {now}", flush=True)
+    for fault, count in counts.items():
+        print(f"  {count} times reset: {fault}")
+    problems = []
+    for name, taken in samples.items():
+        third = max(len(taken) // 3, 1)
+        memory, descriptors = np.median(taken[-third:], axis=0) - np.median(taken[:third], axis=0)
+        print(f"{name}: grew by {memory:.1f} MB and {descriptors:g} descriptors, first third to last")
+        if memory > MOST_GROWTH_MB or descriptors > MOST_NEW_DESCRIPTORS:
+            problems.append(f"the {name} keeps growing")
+    return problems
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--minutes", type=float, default=20.0)
+    parser.add_argument("--rig", type=Path, default=CONFIGS / "demo_controller.toml")
+    parser.add_argument("--bench", type=Path, default=CONFIGS / "demo_bench.toml")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="for both rigs")
+    arguments = parser.parse_args()
+    folder, over = Path(tempfile.mkdtemp(prefix="rtsim-soak-")), threading.Event()
+    os.environ["RUNTIME_DIRECTORY"] = str(folder)
+    print(f"logs and messages are in {folder}", flush=True)
+    emulated = {d.address.path for d in load_rig(arguments.bench).devices if d.address and d.address.scheme == "pty"}
+    hosts = {d.name: d.address.path if d.address else None for d in load_rig(arguments.rig).devices if d.role == "host"}
+    if not set(hosts.values()) <= emulated:
+        raise ConfigError("every host device of the rig must be on one of the bench's pseudo-terminals")
+    common = [word for item in arguments.set for word in ("--set", item)]
+    with daemon(arguments.bench, folder, *common):
+        cables = {name: Cable(path, folder / f"{name}.cable", over) for name, path in hosts.items() if path}
+        rewired = [word for name, c in cables.items() for word in ("--set", f'device.{name}.port="{c.link}"')]
+        with daemon(arguments.rig, folder, "--arm", *common, *rewired) as client:
+            problems = abuse(client, list(cables.values()), 60 * arguments.minutes)
+            status, ticks = client.status(), client.stop()
+        over.set()
+    logged = np.round(read_log(status["log"], signals=["gate.armed"]).time * 1e6 / status["period_us"])
+    print(f"{len(logged)} of {ticks} ticks are in the log; {status['overruns']} overruns")
+    for name, device in status["devices"].items():
+        print(f"{name}: {device['frames_in']} frames, {device['bad_frames']} bad, {device['reconnects']} reconnects")
+    if not np.array_equal(logged, np.arange(ticks)):
+        problems.append("ticks are missing from the log")
+    print("FAILED: " + "; ".join(problems) if problems else "passed")
+    return bool(problems)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
