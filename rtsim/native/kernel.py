@@ -17,8 +17,8 @@ import numba
 import numpy as np
 from numba.core import ccallback, compiler, config, serialize, types
 from numba.core.runtime import rtsys
-from numba.core.types.misc import unliteral
 
+from rtsim.native.callee import link_into_callers
 from rtsim.native.fingerprint import fingerprint
 from rtsim.params import cache, progress
 
@@ -72,13 +72,11 @@ def _name_apart(function: Callable[..., Any]) -> None:
 
 
 def kernel(function: F) -> F:
-    """Compile a function on its first call. Python and other kernels can both call it."""
+    """Compile a function on its first call. Python and other kernels can both call it, but not in a cycle."""
     _name_apart(function)
     dispatcher: Any = numba.njit(**_OPTIONS, no_cfunc_wrapper=True)(function)
     dispatcher._cache = _Cache(function, "kernel")
-    # numba would compile another version for each constant that a kernel passes as an argument.
-    template = dispatcher.get_call_template
-    dispatcher.get_call_template = lambda arguments, options: template([unliteral(a) for a in arguments], options)
+    link_into_callers(dispatcher)
     return cast(F, dispatcher)
 
 
