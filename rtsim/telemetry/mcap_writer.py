@@ -48,7 +48,8 @@ class McapWriter:
         self.size = 0
         self._synced_size = 0
         self._file = path.open("xb", buffering=0)
-        self._compressor = zstandard.ZstdCompressor(level=1) if compress else None
+        # Level -1 finds values that repeat, and skips the entropy coding that gains little on floats.
+        self._compressor = zstandard.ZstdCompressor(level=-1) if compress else None
         self._summary: dict[Opcode, list[Any]] = {
             code: [] for code in (Opcode.SCHEMA, Opcode.CHANNEL, Opcode.ATTACHMENT_INDEX, Opcode.METADATA_INDEX)
         }

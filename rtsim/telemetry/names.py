@@ -43,6 +43,12 @@ def columns_of(signals: Iterable[Signal]) -> list[int]:
     return [signal.column + i for signal in signals for i in range(signal.size)]
 
 
+def by_interest(signals: Iterable[Signal]) -> list[Signal]:
+    """For people: the robot's joints first, and the rig's own bookkeeping last."""
+    ranks = {"joint": -2, "encoder": -1, "gate": 1, "device": 2, "executive": 3}
+    return sorted(signals, key=lambda signal: ranks.get(topic_of(signal.name), 0))
+
+
 def is_timing(name: str) -> bool:
     """The executive's signals tell of the PC, and differ from run to run."""
     return topic_of(name) == "executive"

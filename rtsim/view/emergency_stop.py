@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,14 +23,15 @@ class EmergencyStop:
     server_key: str | Path | None = None
 
     def press(self, status: Mapping[str, Any]) -> str | None:
-        """Returns why the rig was not stopped, if it was not. It may block, so call it from a thread."""
+        """Returns why the rig was not stopped, if it was not. A rig that hangs holds it for some seconds."""
         try:
             address = self.control or status.get("control")
             if not address:
                 raise ConfigError("no rig with a control socket has been heard")
             with Client(address, key=self.key, server_key=self.server_key, timeout=TIMEOUT_S) as client:
-                if not self.control and client.status()["pids"] != status.get("pids"):  # that path, on another PC
-                    raise ConfigError("the control socket belongs to another rig; give --control")
+                with suppress(TimeoutError):  # in doubt, stop
+                    if not self.control and client.status()["pids"] != status.get("pids"):  # that path, on another PC
+                        raise ConfigError("the control socket belongs to another rig; give --control")
                 client.estop()
         except (ConfigError, Refused, OSError) as error:
             return f"The rig was NOT stopped: {error}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 
 from rich.text import Text
@@ -21,6 +22,7 @@ from rtsim.view.emergency_stop import EmergencyStop
 from rtsim.view.monitor_signals import History, Pick, SignalPlot, SignalTree
 
 REFRESH_S = 0.2
+LONGEST_REST_S = 1.0
 MOST_PLOTS = 4
 
 
@@ -49,7 +51,7 @@ class Monitor(App[ConfigError]):
     #signals { width: 38; border: round #30363d; }
     SignalTree, SignalTree:focus { background: #0d1117; background-tint: transparent; overflow-x: hidden; }
     SignalPlot { height: 1fr; border: round #30363d; }
-    RichLog, RichLog:focus { height: 20%; max-height: 10; border: round #30363d; background: #0d1117; }
+    RichLog, RichLog:focus { height: 20%; min-height: 5; max-height: 10; border: round #30363d; background: #0d1117; }
     RichLog.more { height: 60%; max-height: 60%; }
     #signals, SignalPlot, RichLog { border-title-color: #c9d1d9; }
     .stale #timing, .stale #devices, .stale #middle { opacity: 40%; }
@@ -83,14 +85,23 @@ class Monitor(App[ConfigError]):
     def on_mount(self) -> None:
         self._events.border_title = "events"
         self._search.display = False
-        self.update_view()
-        self.set_interval(REFRESH_S, self.update_view)
+        self._cycle()
 
     def on_resize(self, event: events.Resize) -> None:
         for box in self.query("#signals"):
             box.styles.width = max(38, min(56, event.size.width * 2 // 5))
 
-    def update_view(self) -> None:
+    def _cycle(self) -> None:
+        """Rests for longer than it worked, so on a busy PC the picture slows down and the keys do not."""
+        started = time.monotonic()
+        self._update()
+
+        def rest() -> None:
+            self.set_timer(min(max(REFRESH_S, 2 * (time.monotonic() - started)), LONGEST_REST_S), self._cycle)
+
+        self.call_after_refresh(rest)
+
+    def _update(self) -> None:
         subscriber = self._subscriber
         try:
             messages = subscriber.drain()
@@ -178,7 +189,5 @@ class Monitor(App[ConfigError]):
         self._events.scroll_end(animate=False)
 
     def action_stop_rig(self) -> None:
-        def press() -> None:
-            self._stop_failure = self._stop.press(self._subscriber.status)
-
-        self.run_worker(press, thread=True)
+        """Not on a thread, where drawing would hold it up."""
+        self._stop_failure = self._stop.press(self._subscriber.status)

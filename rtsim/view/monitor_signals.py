@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from textual.widgets.tree import TreeNode
 from textual_plotext import PlotextPlot
 
 from rtsim.systems.signal import Signal
-from rtsim.telemetry.names import element_names, matches, topic_of
+from rtsim.telemetry.names import by_interest, element_names, matches, topic_of
 from rtsim.telemetry.plain import printable
 from rtsim.telemetry.rows import Floats
 from rtsim.telemetry.subscriber import Message
@@ -22,7 +23,7 @@ from rtsim.view.monitor_text import QUIET, number
 
 WINDOW_S = 10.0
 _MOST_MESSAGES = 3000
-_OPEN_UP_TO = 60
+_OPEN_UP_TO = 100
 _MOST_LINES = 7
 _COLORS = (
     (88, 166, 255),
@@ -66,8 +67,9 @@ class History:
 
     def peak(self, name: str) -> float | None:
         """Of a scalar, over its last second."""
-        table = self.extremes(name)
-        return float(table[table[:, 0] >= table[-1, 0] - 1, 1].max()) if len(table) else None
+        kept = self._topics.get(topic_of(name), deque())
+        recent = takewhile(lambda message: message.time >= kept[-1].time - 1, reversed(kept))
+        return max((message.max[name] for message in recent if name in message.max), default=None)
 
 
 class SignalTree(Tree[Pick]):
@@ -80,19 +82,22 @@ class SignalTree(Tree[Pick]):
         """A signal stays if the search is part of its name, or is a pattern that matches it."""
         wanted = search.strip().lower()
         found = [s for s in signals if wanted in s.name.lower() or matches(s.name.lower(), wanted)]
+        few = len(found) <= _OPEN_UP_TO
         self.clear()
         self._names = {}
         branches: dict[str, TreeNode[Pick]] = {}
-        for signal in sorted(found, key=lambda signal: topic_of(signal.name) != "joint"):
+        for signal in by_interest(found):
             topic, _, rest = signal.name.partition(".")
             part, _, port = rest.rpartition(".")
             node, depth = self.root, 0
             for key, label in ((topic, topic), (f"{topic}.{part}", part)):
                 if label and rest:
                     if key not in branches:
-                        branches[key] = node.add(Text(printable(label), "bold"), expand=len(found) <= _OPEN_UP_TO)
+                        branches[key] = node.add(Text(printable(label), "bold"), expand=few)
                     node, depth = branches[key], depth + 1
-            leaf = node.add("", Pick(signal), allow_expand=signal.size > 1)
+            leaf = node.add(
+                "", Pick(signal), expand=few and 1 < signal.size <= _MOST_LINES, allow_expand=signal.size > 1
+            )
             self._names[leaf] = printable(port or topic), depth + (signal.size > 1)
             for index, element in enumerate(signal.labels or range(signal.size) if signal.size > 1 else ()):
                 self._names[leaf.add_leaf("", Pick(signal, index))] = printable(element), depth + 1
@@ -107,18 +112,19 @@ class SignalTree(Tree[Pick]):
             if node and node.data and node in self._names:
                 (signal, element), (name, depth) = node.data, self._names[node]
                 value = values.get(signal.name)
-                if isinstance(value, list) and element is None:
-                    text = " ".join(number(item, ".2g") for item in value[:4])
-                else:
-                    text = number(value[element] if isinstance(value, list) and element is not None else value, ".5g")
+                if isinstance(value, list):
+                    value = None if element is None else value[element]
+                text = f"[{signal.size}]" if signal.size > 1 and element is None else number(value, ".5g")
                 room = self.size.width - 1 - 2 * depth - 8
-                text = text if len(name) + len(text) < room or signal.size == 1 or element is not None else "…"
                 label = Text(name, "underline" if node.data in pinned else "")
                 label.truncate(max(1, room - len(text) - 1), overflow="ellipsis", pad=True)
                 node.set_label(Text.assemble(label, " ", text, " ", (f"{printable(signal.unit):7}", QUIET)))
 
 
 class SignalPlot(PlotextPlot):
+    def on_mount(self) -> None:
+        self.theme = "clear"
+
     def show(self, pick: Pick | None, history: History) -> None:
         self.plt.clear_figure()
         self.plt.frame(False)
@@ -148,7 +154,7 @@ class SignalPlot(PlotextPlot):
         low, high = float(lines[drawn].min()), float(lines[drawn].max())
         if high - low <= 1e-9 * abs(high) + 1e-100:
             low, high = low - (abs(low) / 10 + 1e-3), high + (abs(high) / 10 + 1e-3)
-        levels = [low, (low + high) / 2, high]
+        levels = [low, 0.0 if low < (low - high) / 4 and high > (high - low) / 4 else (low + high) / 2, high]
         digits = int(np.clip(3 + np.log10(max(abs(low), abs(high)) / (high - low)), 3, 9))
         self.plt.ylim(low, high)
         self.plt.yticks(levels, [f"{level:7.{digits}g} " for level in levels])

@@ -13,7 +13,7 @@ from rtsim.telemetry.plain import printable
 
 GOOD, CAUTION, BAD, QUIET = "#3fb950", "#e3b341", "#ff6b61", "#8b949e"
 _STATES = {"running": GOOD, "paused": CAUTION, "starting": CAUTION, "fault": BAD}
-_BAR = 16
+_BAR = 11
 
 Status = Mapping[str, Any]
 
@@ -65,10 +65,13 @@ def timing(status: Status, peaks_s: Mapping[str, float | None]) -> Text:
     for name, end in ends.items():
         spread, peak = status.get(f"{name}_us") or {}, peaks_s.get(name)
         share = ((spread.get("p99") or 0) if peak is None else peak * 1e6) / period if period else 0.0
-        share = min(share, 9.99) if share > 0 else 0.0
+        share = min(share, 999) if share > 0 else 0.0
         filled, color = min(_BAR, round(share * _BAR)), GOOD if share < 0.5 else CAUTION if share < 1 else BAD
         bar = Text.assemble(
-            f"{name:9}", ("━" * filled, color), ("━" * (_BAR - filled), "#30363d"), (f"{share:5.0%}", color)
+            f"{name:9}",
+            ("━" * filled, color),
+            ("━" * (_BAR - filled), "#30363d"),
+            (f"{share:5.0%}" if share < 9.99 else f"{share:4.0f}x", color),
         )
         figures = " ".join(f"{key} {number(spread.get(key), '<5.0f')}" for key in ("p50", "p99", "max"))
         lines.append(_line(bar, f"{figures} µs", end))

@@ -11,7 +11,7 @@ import numpy as np
 
 from rtsim.params.errors import require
 from rtsim.systems.signal import Signal
-from rtsim.telemetry.names import choose, element_names, is_timing, topic_of
+from rtsim.telemetry.names import by_interest, choose, element_names, is_timing, topic_of
 from rtsim.telemetry.plain import printable
 from rtsim.telemetry.reader import Log
 from rtsim.telemetry.rows import Floats
@@ -88,9 +88,9 @@ class _Traces:
 
 
 def _panels(signals: list[Signal]) -> list[list[Signal]]:
-    """The same port of like parts shares a plot. The robot's own signals come before the devices' counters."""
+    """The same port of like parts shares a plot."""
     panels: dict[object, list[Signal]] = {}
-    for signal in sorted(signals, key=lambda signal: topic_of(signal.name) in ("device", "gate")):
+    for signal in by_interest(signals):
         kind = (topic_of(signal.name), signal.name.rpartition(".")[2], signal.unit) if signal.size == 1 else signal.name
         panels.setdefault(kind, []).append(signal)
     return list(panels.values())

@@ -82,11 +82,11 @@ def test_health_signals_staleness_and_a_restart(publish):  # noqa: F811
             )
             await showing(pilot, r"drive +odrive host +500 Hz +1\.2 ms +17", r"\[red\]imu +disconnected", "overruns 4")
             await showing(pilot, r"position +0\.5 rad", r"joint\.hinge\.position \(rad\)", r" 77 ", r"\[/nothing\] is")
-            await pilot.press("p", "slash", *"OUT", "enter")
+            await pilot.press("p", "slash", *"OU", "enter")
             await showing(pilot, r"output +-4\.25 N\*m", r"model\.\[bold\]x\\x1b\.output", r"joint\.hinge\.position")
             assert "velocity" not in screen(pilot.app)
-            await pilot.press("escape", "slash", *"gyro", "enter")
-            await showing(pilot, r"gyro +1 2 nan rad/s", r"imu\.tip\.gyro \(rad/s\)")
+            await pilot.press("escape", "slash", *"gy", "enter")
+            await showing(pilot, r"x +1 rad/s", r"z +nan rad/s", r"imu\.tip\.gyro \(rad/s\)")
             await pilot.press("ctrl+x")
             await showing(pilot, "NOT stopped")
         first.close()
@@ -104,7 +104,8 @@ def test_health_signals_staleness_and_a_restart(publish):  # noqa: F811
 @pytest.fixture
 def rig(configs, tmp_path, wait_for):
     command = [sys.executable, "-m", "rtsim", "daemon", configs / "pendulum.toml", "--duration", "200s"]
-    with subprocess.Popen([*command, "--set", "telemetry.publish=tcp://127.0.0.1:*"], cwd=tmp_path) as process:
+    settings = ["telemetry.publish=tcp://127.0.0.1:*", "executive.priority=0", "executive.spin=0"]
+    with subprocess.Popen([*command, *(f"--set={setting}" for setting in settings)], cwd=tmp_path) as process:
         try:
             wait_for(lambda: discovery.running() or process.poll() is not None, 240)
             assert process.poll() is None
@@ -118,11 +119,20 @@ def test_a_live_rig_moves_and_the_key_stops_it_even_during_a_search(rig):
         before = await showing(pilot, r"position +(\S+) rad", "pendulum +RUNNING", "[⠁-⣿]{3}")
         await showing(pilot, rf"▼ hinge.*\n.*position +(?!{re.escape(before[1])} )[-\d]\S* rad")
         await pilot.press("slash", "h", "ctrl+x")
-        await showing(pilot, "FAULT", "Fault: emergency stop", r"s +fault +emergency stop")
+        await showing(pilot, "FAULT", "Fault: emergency stop", r"s +command +estop")
 
     drive(script)
     with Client() as client:
         assert client.status()["fault"] == "emergency stop"
+
+
+def test_a_stop_meant_for_a_rig_on_another_pc_leaves_the_one_here_alone(rig, wait_for):
+    with Client() as client:
+        status = wait_for(lambda: (found := client.status())["state"] == "running" and found)
+        elsewhere = {**status, "pids": {"supervisor": 1, "executive": 2}}
+        assert "another rig" in EmergencyStop().press(elsewhere) and client.status()["fault"] is None
+        assert EmergencyStop(status["control"]).press(elsewhere) is None
+        wait_for(lambda: client.status()["fault"] == "emergency stop")
 
 
 def test_the_command_runs_on_a_terminal_and_says_so_off_one(publish, cli):  # noqa: F811
