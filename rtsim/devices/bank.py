@@ -170,7 +170,7 @@ class LinkBank:
         for keeper in self._keepers:
             keeper.join(5)
         if self._keepers:
-            plans = [plan for link in self._links if (plan := link.stop_plan)]
+            plans = [plan for link in self._links if (plan := link.last_words)]
             send_stop(*plans, flush=any(link.record.congested for link in self._links), times=2)
         self._keepers = []
         self._release()

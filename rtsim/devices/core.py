@@ -59,7 +59,7 @@ CORE = layout(
         connected unplugged congested urgent restart
         rx_size rx_ns in_noise heard_ns connected_ns healthy_ns known_reboots settled
         bytes_in frames_in bad_frames timeouts reconnects crashes
-        last_tick last_send_ns due_ns cycle_requests servo_tick
+        last_tick last_send_ns due_ns cycle_requests servo_tick unblock_tick
         error rate_ns rate_samples
     """,
     floats="age rate",
@@ -73,6 +73,7 @@ CORE = layout(
 )
 """
 messages: each BYTES event is one whole frame. heard_from: the peer is expected to say something.
+unblock_tick: the first tick after a pause or a fault whose row is surely new, or 0.
 urgent: what the last event put is a safe action. restart: the device should be configured again.
 *_slots: where io.inputs and io.outputs lie in the program's memory, and the fault on each input (-1 for none).
 """

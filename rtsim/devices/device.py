@@ -109,13 +109,13 @@ class Device:
         if kind not in LINK_FAULTS:
             raise ConfigError(f'a link has no fault "{kind}"; {suggest(kind, LINK_FAULTS)}', table.place())
         given = _FaultOptions.from_table(table)
-        if kind in ("flip", "garbage") and given.from_ != "device" and self.real_motors:
-            if not getattr(self.driver, "allow_corruption", False):
-                raise ConfigError(
-                    f"this would corrupt commands to the real {self.real_motors[0]}; "
-                    f'use from = "device", or set device.{self.name}.allow_corruption = true',
-                    table.place(),
-                )
+        corrupts = kind in ("flip", "garbage") and given.from_ != "device"
+        if corrupts and self.real_motors and not self.driver.allow_corruption:
+            raise ConfigError(
+                f"this would corrupt commands to the real {self.real_motors[0]}; "
+                f'use from = "device", or set device.{self.name}.allow_corruption = true',
+                table.place(),
+            )
         inbound = given.from_ == ("device" if self.role == HOST else "host")
         probability = (0.01 if kind == "flip" else 1.0) if given.probability is None else given.probability
         amount = given.delay if kind == "late" else probability
@@ -163,8 +163,8 @@ class Device:
         watched = driver.has_watchdog(self.setup)
         if not (watched or driver.allow_unstoppable or (self.stop_bytes and isinstance(driver, Driver))):
             raise ConfigError(
-                f"if the executive died, nothing would stop {self.real_motors[0]}: this device has no watchdog, and the "
-                "supervisor cannot send it a stop; give it either, or accept that with allow_unstoppable = true",
+                f"if the executive died, nothing would stop {self.real_motors[0]}: this device has no watchdog, and "
+                "the supervisor cannot send it a stop; give it either, or accept that with allow_unstoppable = true",
                 driver.place(),
             )
         if watched and isinstance(driver, MotorDriver) and driver.watchdog < 2 / self.rate:

@@ -77,6 +77,7 @@ class DeviceTable(Parameterized):
     bridge = Param.any(default=None, description="The parts on this device: a list, or lists by bus address or axis.")
     rate = Param("Hz", default=None, positive=True, description="By default, the fastest that fits.")
     timeout = Param("s", default=None, positive=True, description="The age at which the device counts as silent.")
+    allow_corruption = Param.boolean(default=False, description="Let injected faults corrupt bytes to a real motor.")
     allow_unstoppable = Param.boolean(
         default=False, description="Accept a real motor that neither the supervisor nor a watchdog can stop."
     )
@@ -97,6 +98,8 @@ class DeviceTable(Parameterized):
     """A list may hold several parts of one kind; they take consecutive `addresses`."""
     example: ClassVar[Mapping[str, Any]] = {}
     """Keys for the conformance suite: a `bridge` of parts with any names, and whatever else is required."""
+    example_parts: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    """Keys for those parts, by path, where the suite's own will not do."""
 
     def codec(self, role: str) -> Codec:
         raise NotImplementedError
@@ -166,7 +169,6 @@ class Driver(DeviceTable):
         "s", default=0.0, minimum=0, maximum=60, description="The wait after opening, for a board that resets on open."
     )
     wire_time = Param.boolean(default=True, description="An emulator's pty takes as long as a wire at its baud rate.")
-    allow_corruption = Param.boolean(default=False, description="Let injected faults corrupt bytes to a real motor.")
 
     host_codec: ClassVar[Codec]
     emulator_codec: ClassVar[Codec]

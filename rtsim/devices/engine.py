@@ -225,6 +225,10 @@ def _send(core: Record, io: Record, base: int, codec: int, tick: int, on_time: b
     elif io.condition != RUNNING and core.last_send_ns:
         io.clock_ns += io.now_ns - core.last_send_ns
     core.last_tick, core.last_send_ns = tick, io.now_ns
+    if 0 < core.unblock_tick <= tick:
+        core.unblock_tick = 0
+        for index in range(io.n_units):
+            core.bridges[index].blocked = 0
     _gather(core, io, memory)
     for index in range(io.n_units):
         unit, bridge = io.units[index], core.bridges[index]
@@ -283,8 +287,9 @@ def _apply(
     elif kind == CONGESTION:
         core.congested = value
     elif kind == CONDITION:
-        io.condition = value
+        io.condition, core.unblock_tick = value, core.last_tick + 1 if value == RUNNING else 0
     elif kind == STOP:
+        core.unblock_tick = 0
         for index in range(io.n_units if core.is_host else 0):
             unit, bridge = io.units[index], core.bridges[index]
             bridge.blocked |= unit.enabled

@@ -30,6 +30,11 @@ STEP_NS = 1_000_000
 _START_NS = 1_000_000_000_000
 
 
+def bridged_paths(keys: Mapping[str, Any]) -> list[str]:
+    bridge = keys.get("bridge", [])
+    return [path for each in bridge.values() for path in each] if isinstance(bridge, Mapping) else list(bridge)
+
+
 def build(
     keys: Mapping[str, Any],
     parts: Mapping[str, Mapping[str, Any]] | None = None,
@@ -39,10 +44,8 @@ def build(
     step_ns: int = STEP_NS,
 ) -> Device:
     """A device from its table's keys. Each part in `bridge` is made with its keys in `parts`, or none."""
-    bridge = keys.get("bridge", [])
-    listed = [path for each in bridge.values() for path in each] if isinstance(bridge, Mapping) else bridge
     made = {}
-    for path in {*listed, *(parts or {})}:
+    for path in {*bridged_paths(keys), *(parts or {})}:
         kind, _, own = path.partition(".")
         where = "joint" if "joint" in PARTS[kind].params() else "frame"
         made[path] = Part(kind, path, PARTS[kind](**{where: own, **(parts or {}).get(path, {})}))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import errno
+import itertools
+import operator
 import os
 import select
 import time
@@ -58,6 +60,6 @@ class PortLine:
             return b""
         if not data and self._port.kind != DATAGRAMS:
             raise OSError(errno.EIO, "it hung up")
-        echoed = len(os.path.commonprefix([data, self._unheard]))
+        echoed = sum(1 for _ in itertools.takewhile(bool, map(operator.eq, data, self._unheard)))
         self._unheard = self._unheard[echoed:] if echoed == len(data) else b""
         return data[echoed:]

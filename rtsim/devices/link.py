@@ -15,7 +15,7 @@ from rtsim.devices.driver import HOST, Driver
 from rtsim.devices.framing import Splitter
 from rtsim.devices.line import Cancelled, PortLine
 from rtsim.devices.mailbox import MailboxDriver
-from rtsim.devices.ports import DATAGRAMS, Port, Unavailable
+from rtsim.devices.ports import DATAGRAMS, Address, Port, Unavailable
 from rtsim.devices.stopping import StopPlan
 from rtsim.native.intrinsics import load_acquire, store_release
 from rtsim.native.kernel import kernel
@@ -35,23 +35,23 @@ def shared_status(word: Words, new: int) -> int:
     return int(load_acquire(word, 0))
 
 
-def make_port(device: Device) -> Port:
-    """The modules are imported late: they need a POSIX system, and a rig that is only checked or simulated does not."""
-    driver, address = device.driver, device.address
-    if isinstance(driver, MailboxDriver):
-        return driver.make_port(device.setup)
-    assert isinstance(driver, Driver) and address is not None
-    if address.scheme == "pty":
-        from rtsim.devices.pseudo_terminal import PseudoTerminal
-
-        return PseudoTerminal(address, device.role != HOST)
-    if address.scheme in ("tcp", "udp"):
-        from rtsim.devices.network import NetworkPort
-
-        return NetworkPort(address, device.role != HOST)
+def open_address(address: Address, emulates: bool, baud: int, rs485: bool = False) -> Port:
+    """The modules are imported late: they need Linux, and a rig that is only checked or simulated does not."""
+    from rtsim.devices.network import NetworkPort
+    from rtsim.devices.pseudo_terminal import PseudoTerminal
     from rtsim.devices.serial_port import SerialPort
 
-    return SerialPort(address, device.setup.baud, driver.rs485)
+    if address.scheme == "pty":
+        return PseudoTerminal(address, emulates)
+    return NetworkPort(address, emulates) if address.scheme in ("tcp", "udp") else SerialPort(address, baud, rs485)
+
+
+def make_port(device: Device) -> Port:
+    driver = device.driver
+    if isinstance(driver, MailboxDriver):
+        return driver.make_port(device.setup)
+    assert isinstance(driver, Driver) and device.address is not None
+    return open_address(device.address, device.role != HOST, device.setup.baud, driver.rs485)
 
 
 def converse(device: Device, line: Line, state: Record, just_opened: bool) -> None:
@@ -99,15 +99,20 @@ class Link:
         return shared_status(self.record.status, -1)
 
     @property
-    def stop_plan(self) -> StopPlan | None:
+    def last_words(self) -> StopPlan | None:
+        """The plan for an orderly end, when it is known whether a frame was left unfinished."""
         if self.descriptor is None or not self.device.stop_bytes:
             return None
-        return StopPlan(self.device.name, self.descriptor, self.device.terminator + self.device.stop_bytes)
+        whole = self.status == wire.LIVE and not (self.record.congested or self.record.pipes[wire.OUTBOUND].spoiled)
+        data = self.device.stop_bytes if whole else self.device.terminator + self.device.stop_bytes
+        return StopPlan(self.device.name, self.descriptor, data)
 
     @property
     def shared_plan(self) -> StopPlan | None:
         """The plan for another process. A mailbox has none, since its thread dies with this one."""
-        return self.stop_plan if isinstance(self.device.driver, Driver) else None
+        if self.descriptor is None or not self.device.stop_bytes or not isinstance(self.device.driver, Driver):
+            return None
+        return StopPlan(self.device.name, self.descriptor, self.device.terminator + self.device.stop_bytes)
 
     def acquire(self) -> None:
         port = make_port(self.device)

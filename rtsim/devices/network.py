@@ -1,4 +1,4 @@
-"""TCP and UDP ports, for serial servers and autopilots. They carry a protocol's bytes as they are, one peer at a time."""
+"""TCP and UDP ports, for serial servers and autopilots. They carry bytes as they are, for one peer at a time."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def _has_input(endpoint: socket.socket) -> bool:
 
 
 class NetworkPort(Port):
-    """Listening on UDP, an emulator answers whoever spoke last, and a host keeps to the first sender until it is silent."""
+    """Listening on UDP, an emulator answers whoever spoke last; a host keeps to one sender until it is silent."""
 
     def __init__(self, address: Address, emulates: bool) -> None:
         self._address = address

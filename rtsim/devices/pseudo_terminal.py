@@ -47,6 +47,11 @@ def _lock(path: Path) -> socket.socket | None:
     return lock
 
 
+def _is_owned(path: Path) -> bool:
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as caller:
+        return caller.connect_ex(_lock_name(path)) == 0
+
+
 def is_stale(path: Path) -> bool:
     """Whether this is a link that nobody owns, to a terminal that was made after it."""
     try:
@@ -54,8 +59,11 @@ def is_stale(path: Path) -> bool:
             return False
     except OSError:
         return False
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as caller:
-        return caller.connect_ex(_lock_name(path)) != 0
+    return not _is_owned(path)
+
+
+def live_links(folder: Path) -> list[Path]:
+    return [path for path in sorted(folder.iterdir()) if _is_link(path) and _is_owned(path)]
 
 
 def remove_link(path: Path) -> None:

@@ -1,4 +1,4 @@
-"""Drivers by name: an entry point in the group `rtsim.drivers`, or "file.py:ClassName". Only the one named is imported."""
+"""Drivers by name: an entry point in the group `rtsim.drivers`, or "file.py:ClassName". Only that one is imported."""
 
 from __future__ import annotations
 

@@ -19,7 +19,7 @@ class StopPlan(NamedTuple):
 
 
 def send_stop(*plans: StopPlan, flush: bool = True, times: int = 3) -> None:
-    """Drop the commands still queued for each device, and send its stop several times. Nothing here raises or blocks."""
+    """Drop the commands still queued for each device, and send its stop several times. It never raises or blocks."""
     import termios
 
     for plan in plans if flush else ():

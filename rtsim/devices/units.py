@@ -156,7 +156,7 @@ def lay_out(driver: DeviceTable, used: Unit, unit: Record, bridge: Record, reads
         return
     if native in (VELOCITY, POSITION):
         raise ConfigError(
-            f'is "{motor.mode}", but the emulated {driver.driver} closes that loop itself; use effort, current or voltage',
+            f'is "{motor.mode}", but the emulator closes that loop itself; use effort, current or voltage',
             motor.place("mode"),
         )
     bridge.mode, bridge.command_scale = native, bridge.torque_scale if native == TORQUE else direction

@@ -114,7 +114,7 @@ def _release(bank: Record, index: int, now_ns: int, status: int) -> None:
     link = _link(bank, index)
     pipes.clear(link.pipes[INBOUND])
     pipes.clear(link.pipes[OUTBOUND])
-    link.congested = link.echo_start = link.echo_end = 0
+    link.pipes[OUTBOUND].spoiled = link.congested = link.echo_start = link.echo_end = 0
     _event(bank, index, DISCONNECTED, now_ns, int(status != RECALLED), 0, 0)
     store_release(link.status, 0, status)
 
@@ -189,7 +189,6 @@ def _read(bank: Record, link: Record, now_ns: int, keep: bool) -> bool:
 @kernel
 def _stop(link: Record) -> None:
     if link.stop_size:
-        link.pipes[OUTBOUND].spoiled = 1
         _put_first(link, address_of(link.stop) + link.terminator_size, link.stop_size)
 
 

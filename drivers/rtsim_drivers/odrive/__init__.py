@@ -10,7 +10,7 @@ from rtsim.devices.conversation import Conversation
 from rtsim.devices.driver import HOST, MotorDriver, Setup
 from rtsim.params import Param
 from rtsim_drivers.odrive import emulator, host
-from rtsim_drivers.odrive.lines import ESTOP, IDLE, INVALID_STATE, WATCHDOG_EXPIRED, signed
+from rtsim_drivers.odrive.lines import ESTOP, IDLE, INVALID_STATE, SPOILER, WATCHDOG_EXPIRED, signed
 
 _ERRORS = {
     INVALID_STATE: "the axis refused closed loop (is it calibrated?)",
@@ -50,7 +50,8 @@ class ODrive(MotorDriver):
     bauds = (115200, 230400, 460800, 921600, 19200, 38400, 57600)
     any_baud = True
     frame_gap = 0.0
-    terminator = b"*999\n"  # no line has this checksum
+    example = {"bridge": {"0": ["motor.a", "encoder.a"], "1": ["motor.b", "encoder.b"]}, "baud": 921600}
+    terminator = SPOILER
 
     def _line(self, text: str) -> bytes:
         return signed(text) if self.checksum else f"{text}\n".encode()
@@ -73,14 +74,12 @@ class ODrive(MotorDriver):
         def accept(line: bytes) -> tuple[float, bool] | None:
             text = _text(line)
             if text.startswith(_REFUSALS[:-1]):
-                raise device.failure(
-                    f'the ODrive answered "{text}" to {"; ".join((*settings, f"r {path}"))}; it needs firmware 0.5.3 to 0.5.6'
-                )
+                raise device.failure(f'the ODrive answered "{text}" to one of {asked}; use firmware 0.5.3 to 0.5.6')
             number = re.fullmatch(r"(-?\d+\.?\d*)d?", text)  # 0.5.3 can answer "0d"
             return (float(number[1]), b"*" in line) if number else None
 
-        request = b"".join(map(self._line, (*settings, f"r {path}")))
-        return device.ask(request, accept, f'"r {path}"')
+        asked = [*settings, f"r {path}"]
+        return device.ask(b"".join(map(self._line, asked)), accept, f'"r {path}"')
 
     def start(self, setup: Setup, device: Conversation, state: Record) -> None:
         device.write(self.terminator)
@@ -129,6 +128,8 @@ class ODrive(MotorDriver):
             meaning["checksum"] = int(check[1])
         text = _text(frame)
         word, *rest = text.split() or [""]
+        if frame == SPOILER:
+            return meaning | {"action": "drop any partial line"}
         if sender == "host":
             return meaning | _explain_command(word, rest)
         if refusal := next((each for each in _REFUSALS if text.startswith(each)), None):

@@ -16,6 +16,7 @@ from rtsim.devices.codec import (
     COAST,
     FAULTED,
     GOOD,
+    IGNORED,
     MAX_UNITS,
     PAUSED,
     POSITION,
@@ -249,6 +250,8 @@ def _say(io: Record, state: Record, text: bytes, number: int) -> None:
 def decode(io: Record, state: Record, line: Bytes) -> int:
     end = text_end(line)
     state.signs = line[end] == STAR
+    if state.signs and not end:
+        return IGNORED  # a spoiler, with nothing to spoil
     letter = np.int64(line[0]) if end else 0
     outcome = _DONE
     if letter == _R or letter == _W:

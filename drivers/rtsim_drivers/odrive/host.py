@@ -68,7 +68,8 @@ def _command(io: Record, state: Record, unit: Record, own: Record) -> None:
     if (unit.mode == COAST) != (unit.previous_mode == COAST):
         own.changed_ns, own.idles_owed = io.now_ns, _IDLE_REPEATS
         if unit.mode != COAST:
-            _motion(io, state, _C, axis, 0.0, 0)
+            _motion(io, state, _C, axis, 0.0, 0)  # a neutral goal, which also feeds the watchdog
+            _property(io, state, b"w axis", axis, b".error 0")  # it may have expired unseen, with nothing to stop
             _property(io, state, b"w axis", axis, b".requested_state 8")
     if unit.mode == COAST:
         _motion(io, state, _U, axis, 0.0, -1)  # the watchdog counts in idle too
@@ -105,7 +106,7 @@ def encode(io: Record, state: Record) -> None:
 @kernel
 def _take_status(io: Record, unit: Record, own: Record, kind: int, value: int, asked_ns: int) -> None:
     settled = asked_ns - own.changed_ns > _SETTLE_NS
-    if not unit.has_motor:
+    if not unit.has_motor or (unit.mode != COAST and asked_ns < own.changed_ns):
         return
     if kind == _STATE:
         own.refused |= settled and unit.mode != COAST and value != CLOSED_LOOP

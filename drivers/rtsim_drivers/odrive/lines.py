@@ -18,6 +18,8 @@ TURN = 2 * math.pi
 IDLE, CLOSED_LOOP = 1, 8
 INVALID_STATE, WATCHDOG_EXPIRED, ESTOP = 0x1, 0x800, 0x4000
 LONGEST_LINE = 256
+SPOILER = b"*999\n"
+"""No line has this checksum, so it makes the device drop whatever it holds of one."""
 _BANG, _SEMICOLON = b"!;"
 
 
@@ -43,7 +45,7 @@ def frame(io: Record, state: Record, data: Bytes) -> int:
             end = text_end(data)
             if data[end] == STAR:
                 check, after = parse_int(data, end + 1, 10)
-                if after < 0 or check != xor_bytes(data[:end]):
+                if (after < 0 or check != xor_bytes(data[:end])) and not (state.is_device and end == 0):
                     return -(at + 1)
             return at + 1
         if not state.is_device and (byte > 126 or (byte < 32 and byte != CR)):

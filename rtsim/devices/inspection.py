@@ -1,0 +1,90 @@
+"""Using drivers with no rig: reading a capture, and finding out what is on a port."""
+
+from __future__ import annotations
+
+import contextlib
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rtsim.devices.conversation import Conversation
+from rtsim.devices.driver import HOST, DeviceTable, Driver, Setup
+from rtsim.devices.framing import Splitter
+from rtsim.devices.line import PortLine
+from rtsim.devices.link import open_address
+from rtsim.devices.ports import parse_port
+from rtsim.devices.registry import driver_names, find_driver
+from rtsim.params.errors import NOWHERE, ConfigError
+
+_SHOWN_BYTES = 4096
+
+
+def bare_setup(baud: int = 0) -> Setup:
+    return Setup("", [], {}, {}, step_ns=1_000_000, baud=baud, rate=1.0)
+
+
+def decode(driver: DeviceTable, setup: Setup, data: bytes, sender: str) -> Iterator[dict[str, Any]]:
+    """Each frame's meaning, and each run of noise, in order."""
+    offset = 0
+    for piece, is_frame in driver.split(data, sender, setup):
+        where = {"offset": offset, "length": len(piece), "hex": piece[:_SHOWN_BYTES].hex()}
+        offset += len(piece)
+        try:
+            if not is_frame:
+                raise ValueError("not a valid frame")
+            meaning = driver.explain(piece, sender)
+            yield {"ok": True, **where, **{key: value for key, value in meaning.items() if key != "ok"}}
+        except (ValueError, TypeError, LookupError, struct.error) as error:
+            yield {"ok": False, **where, "problem": str(error)}
+
+
+class Found(NamedTuple):
+    driver: str
+    baud: int
+    """0 on a network port."""
+    identity: str
+
+
+def probing_drivers(names: Sequence[str] = ()) -> dict[str, type[Driver]]:
+    """Those of the named drivers, or of all, that can recognise their device."""
+    found = {}
+    for name in names or driver_names():
+        with contextlib.suppress(*(() if names else (ConfigError,))):
+            driver = find_driver(name)
+            if issubclass(driver, Driver) and driver.probe.__func__ is not Driver.probe.__func__:  # type: ignore[attr-defined]
+                found[name] = driver
+            elif names:
+                raise ConfigError(f'the "{name}" driver has no way to recognise its device; leave out --driver')
+    return found
+
+
+def probe(
+    port: str, names: Sequence[str] = (), bauds: Sequence[int] = (), trying: Callable[[str], None] = lambda text: None
+) -> Found | None:
+    """Try each driver's query at its factory rate, and then at its other rates."""
+    address = parse_port(port, False, Path(), NOWHERE)
+    if address.scheme == "pty":
+        raise ConfigError(f"{port} would make a new port; give the path of the link, such as {address.target}")
+    drivers = probing_drivers(names)
+    rates = {name: (0,) if address.scheme in ("tcp", "udp") else bauds or each.bauds for name, each in drivers.items()}
+    attempts = sorted((rank, name, baud) for name in drivers for rank, baud in enumerate(rates[name]))
+    opened = open_address(address, emulates=False, baud=attempts[0][2] if attempts else 0)
+    descriptor = opened.connect()
+    assert descriptor is not None
+    try:
+        for _, name, baud in attempts:
+            if baud and not opened.set_baud(baud):
+                continue
+            trying(f"{name} at {baud} baud" if baud else name)
+            splitter = Splitter(drivers[name](role=HOST), bare_setup(baud), HOST)
+            device = Conversation(PortLine(opened, descriptor, False, bool), splitter, port, NOWHERE, hurried=True)
+            with contextlib.suppress(ConfigError):
+                device.discard()
+                if identity := drivers[name].probe(device):
+                    return Found(name, baud, identity)
+    except OSError as error:
+        raise ConfigError(f"{address} failed ({error.strerror}); check its cable") from None
+    finally:
+        opened.disconnect()
+    return None
