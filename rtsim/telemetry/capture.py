@@ -16,8 +16,8 @@ from rtsim.telemetry import wire
 from rtsim.telemetry.info import RunInfo
 from rtsim.telemetry.names import choose, topic_of
 from rtsim.telemetry.recorder import Recorder
-from rtsim.telemetry.rows import Floats, Rows
-from rtsim.telemetry.settings import LogSettings
+from rtsim.telemetry.rows import Rows
+from rtsim.telemetry.settings import LogSettings, divisor
 from rtsim.telemetry.subscriber import Message
 
 
@@ -30,8 +30,8 @@ class Capture:
         self.rows = 0
         self._prefixes = ("", "min.", "max.") if extremes else ("",)
         self._signals: dict[str, Signal] = {}
-        column, logged_rates = 0, {}
-        for signal in choose(info.signals, signals):
+        chosen, column, logged_rates = choose(info.signals, signals), 0, {}
+        for signal in chosen:
             for prefix in self._prefixes:
                 self._signals[prefix + signal.name] = replace(signal, name=prefix + signal.name, column=column)
                 logged_rates[prefix + topic_of(signal.name)] = rates[topic_of(signal.name)]
@@ -39,29 +39,34 @@ class Capture:
         self._info = replace(info, signals=tuple(self._signals.values()), extra={**info.extra, "from_telemetry": True})
         settings = LogSettings(rate=max(logged_rates.values(), default=None), rates=logged_rates)
         self.recorder = Recorder(settings, self._info, path)
-        self._width = column
-        self._open: dict[int, Floats] = {}
-        self._written = -1
+        topics = {topic_of(signal.name) for signal in chosen}
+        self._divisors = {topic: divisor(rates[topic], info) for topic in topics}
+        self._tick, self._row = -1, np.full(column, np.nan)
+        self._heard: set[str] = set()
 
     def take(self, message: Message) -> None:
         """The last tick stays open, as more of its topics may follow."""
         if message.topic == wire.EVENT:
             self.recorder.event(message.tick, message["kind"], message["text"], **message["data"])
-        elif message.has_signals and message.tick > self._written:
-            if message.tick not in self._open:
-                self._write(sorted(tick for tick in self._open if tick < message.tick))
-                self._open[message.tick] = np.full(self._width, np.nan)
+        elif message.has_signals and message.tick >= self._tick:
+            if message.tick > self._tick:
+                self._end_row(only_if_whole=self.rows == 0)
+            self._tick = message.tick
+            self._heard.add(message.topic)
             for prefix, values in zip(self._prefixes, (message.values, message.min, message.max), strict=False):
                 for name, value in values.items():
                     if signal := self._signals.get(prefix + name):
-                        self._open[message.tick][signal.columns] = value
+                        self._row[signal.columns] = value
 
     def close(self) -> None:
-        self._write(sorted(self._open))
+        self._end_row(only_if_whole=True)
         self.recorder.close()
 
-    def _write(self, done: list[int]) -> None:
-        if done:
-            ticks = np.array(done)
-            self.recorder.write(Rows(ticks, ticks * self._info.step_ns, np.array([self._open.pop(t) for t in done])))
-            self._written, self.rows = done[-1], self.rows + len(done)
+    def _end_row(self, only_if_whole: bool) -> None:
+        """Recording can start and end among one tick's messages, which is no loss."""
+        due = {topic for topic, every in self._divisors.items() if self._tick % every == 0}
+        if self._heard and (due <= self._heard or not only_if_whole):
+            ticks = np.array([self._tick])
+            self.recorder.write(Rows(ticks, ticks * self._info.step_ns, self._row[None]))
+            self.rows += 1
+        self._row, self._heard = np.full_like(self._row, np.nan), set()

@@ -12,10 +12,12 @@ import pyarrow.parquet
 import pytest
 import scipy.io
 
-from rtsim import read_log
+from rtsim import ConfigError, read_log
 from rtsim.cli import main
 from rtsim.systems.signal import Signal
 from rtsim.telemetry import export, reader
+from rtsim.telemetry.capture import Capture
+from rtsim.telemetry.subscriber import Message
 from tests.telemetry.live import streaming
 from tests.telemetry.runs import SIGNALS, decoded, laid_out, make_info, make_rows, write_log
 
@@ -155,10 +157,26 @@ def test_echo_finds_the_rig_filters_and_writes_strict_json(publish, cli):
     assert silent.returncode == 1 and 'no rig named "absent"' in silent.stderr
 
 
+def test_a_capture_has_nan_for_a_lost_message_and_no_half_row_at_its_ends(tmp_path):
+    capture = Capture(
+        make_info(laid_out(("a.x", 1), ("b.x", 1))), {"a": 100, "b": 100}, tmp_path / "a.mcap", None, False
+    )
+    for tick, topics in ((10, "b"), (20, "ab"), (30, "a"), (50, "ab"), (60, "a")):
+        for topic in topics:
+            capture.take(Message(topic, tick / 1000, tick, 0, {f"{topic}.x": tick}, {}, {}))
+    capture.close()
+    log = read_log(tmp_path / "a.mcap")
+    np.testing.assert_array_equal([log["a.x"], log["b.x"]], [[20, 30, 50], [20, np.nan, 50]])
+    assert log.gaps == [(40, 50)]
+
+
 def test_record_logs_each_run_at_the_published_rates(publish, tmp_path, wait_for):
     def has_rows():
-        paths = [path for path in tmp_path.glob("*.mcap") if path.stat().st_size > 8000]
-        return sum(len(read_log(path)) > 20 for path in paths)
+        paths = tmp_path.glob("*.mcap")
+        try:
+            return sum(len(read_log(path)) > 20 for path in paths)
+        except ConfigError:  # not yet begun
+            return 0
 
     first = publish(rates={"imu": 500})
     command = [sys.executable, "-m", "rtsim", "record", "-o", tmp_path / "a.mcap", "--extremes"]
