@@ -12,7 +12,7 @@ from numba.core import codegen, compiler, sigutils, typing
 from numba.core.types.misc import unliteral
 
 
-class _Unoptimised(codegen.JITCodeLibrary):
+class _Unoptimised(codegen.JITCodeLibrary):  # type: ignore[misc]
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
