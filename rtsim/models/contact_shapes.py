@@ -8,18 +8,22 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
-from rtsim.formats.mesh import load_mesh
+from rtsim.formats import mesh
 from rtsim.models.plant_tables import ContactSettings
 from rtsim.multibody.distance import SOLIDS, radii
 from rtsim.multibody.rotations import Array
 from rtsim.multibody.scene import WORLD, Frame, Geometry, Pose, Scene
+from rtsim.params import cache
 from rtsim.params.errors import ConfigError, Problems
 
 MAX_CONTACTS = 2000
+_SELF_CONTAINED = (".stl", ".obj", ".dae", ".ply", ".glb")
 _CORNERS = np.array([(x, y, z) for y in (-0.5, 0.5) for x in (-0.5, 0.5) for z in (-0.5, 0.5)])
 _FEET = 0.95 * np.array([(1, 0, 0), (0, 1, 0), (-1, 0, 0), (0, -1, 0)])
 """What a cylinder stands on. They are inside its rim, so that it rolls without bumping on them."""
@@ -118,9 +122,20 @@ def _probes(frame: Frame, meshes: str) -> Iterator[Probe]:
 
 
 def _mesh_points(geometry: Geometry, meshes: str) -> Array:
+    """They take a humanoid seconds to find, so they are cached under the mesh's content and the code that reads it."""
     assert geometry.mesh is not None
+    file, entry = Path(geometry.mesh), None
+    with suppress(OSError):
+        if file.is_file() and file.stat().st_size <= mesh.MAX_BYTES and file.suffix.lower() in _SELF_CONTAINED:
+            inputs = file.read_bytes(), repr((file.suffix, geometry.size, meshes)), Path(mesh.__file__).read_bytes()
+            entry = cache.digest(*inputs) + ".points"
+    if entry and (stored := cache.load(entry)):
+        return np.frombuffer(stored).reshape(-1, 3)
     problems = Problems()
     with problems.gather(geometry.place):
-        mesh = load_mesh(geometry.mesh, geometry.size)
+        loaded = mesh.load_mesh(file, geometry.size)
+        points = loaded.box_corners() if meshes == "box" else loaded.hull_vertices()
     problems.raise_if_any()
-    return mesh.box_corners() if meshes == "box" else mesh.hull_vertices()
+    if entry:
+        cache.save(entry, points.tobytes())
+    return points

@@ -30,7 +30,7 @@ def steady_damping(response: Response, step: float) -> list[Problem]:
     fastest_first = np.argsort(-damping * response.gives, kind="stable").tolist()
     count = max(1, int(np.count_nonzero(damping * response.gives * step > _DAMPING_SHARE / 3)))
     while response.joint_rate(np.where(np.isin(range(tree.nv), fastest_first[:count]), 0.0, damping)) * step > 0.5:
-        count += 1
+        count += 1 + count // 4
     names = {
         tree.dof_joints[dof]: damping[dof] * step for dof in sorted(fastest_first[:count], key=damping.__getitem__)
     }

@@ -30,7 +30,8 @@ class Mechanism:
 
     def __init__(self, scene: Scene, tables: PlantTables, armature: Mapping[str, float], step: float) -> None:
         for name, extra in armature.items():
-            scene.update_joint(name, armature=scene.joint(name).armature + extra)
+            if name in scene.joints:  # The motor that names another says so itself, at its own line.
+                scene.update_joint(name, armature=scene.joints[name].armature + extra)
         shapes = ContactShapes(scene, tables.contact) if tables.contact else None
         tree = Tree(scene)
         self.locked = locked_axes(tree, tables.joint)

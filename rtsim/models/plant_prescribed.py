@@ -8,6 +8,7 @@ without lag, and so suits the counts of a real encoder.
 from __future__ import annotations
 
 import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,9 @@ from rtsim.models.plant_tables import ORDERS, JointSettings, PrescribedSettings
 from rtsim.multibody.distance import choose
 from rtsim.multibody.spatial import Vector
 from rtsim.multibody.tree import Tree
+from rtsim.params import Param
 from rtsim.params.errors import ConfigError, Place
+from rtsim.params.table import Entry
 from rtsim.systems import Input, Member, State, View, update
 
 PER_TIME = ("", "/s", "/s^2")
@@ -42,6 +45,11 @@ class Prescription:
             raise ConfigError(message, settings.place("position"))
         self._tree, self._settings, self._unit = tree, settings, unit_of(tree.scene.joints[name])
         self._ports = {i: f"joint.{name}.prescribed_{order}" for i, order in enumerate(ORDERS) if settings.given(order)}
+        for order in self._ports:
+            key = ORDERS[order]
+            if self._unit and isinstance(getattr(settings, key), float | np.ndarray):  # a constant: judge its unit
+                kind = Param.vector(self._unit + PER_TIME[order], len(self.dofs), scalar=True).kind
+                kind.read(Entry(settings.as_written(key), settings.place(key), Path()))
         self._filter = f"joint.{name}.estimate"
         self._filtered = next((i for i in (0, 1) if i in self._ports and i + 1 not in self._ports), None)
         """The order whose derivatives are estimated."""

@@ -154,5 +154,5 @@ def close_velocities(tree: Tree, loops: Sequence[Loop], q: Vector, v: Vector, he
     return closed.tolist() if np.abs(J @ closed).max() < 1e-8 * (1 + np.abs(v).max()) else None
 
 
-def _least_change(J: Array, errors: Sequence[float]) -> Array:
+def _least_change(J: Array, errors: Vector | Array) -> Array:
     return -np.linalg.lstsq(J, errors, rcond=1e-8)[0]

@@ -13,7 +13,9 @@ from functools import cached_property
 import numpy as np
 
 from rtsim.multibody.dynamics import Dynamics
+from rtsim.multibody.mass import MassSolver
 from rtsim.multibody.rotations import Array
+from rtsim.multibody.soundness import general_pivots
 from rtsim.multibody.spatial import Vector, zeros
 from rtsim.multibody.tree import Tree
 
@@ -21,26 +23,29 @@ from rtsim.multibody.tree import Tree
 class Response:
     def __init__(self, tree: Tree, q: Vector, prescribed: Collection[int]) -> None:
         self.tree, self._q = tree, q
-        self._free = [dof for dof in range(tree.nv) if dof not in prescribed]
+        self._prescribed = prescribed
 
     @cached_property
     def _samples(self) -> list[tuple[Dynamics, Array]]:
         """States with their inverse mass matrices; the first is at `q`."""
         tree, rng, samples = self.tree, np.random.default_rng(0), []
-        for spread in (0.0, 0.5, 1.5, 1.5)[: 4 if tree.nv <= 100 else 1]:
+        usual = general_pivots(tree, self._prescribed)
+
+        def invert(dof: int, pivot: float) -> float:
+            return 1.0 / pivot if pivot > 1e-9 * usual[dof] else 0.0  # a gimbal may start locked
+
+        for spread in (0.0, 0.5, 1.5, 1.5):
             q = list(self._q)
             for body in tree.single_axes.values():
-                if body.axes == (5,):
-                    q[body.q] = float(
-                        np.clip(q[body.q] + spread * rng.uniform(-1, 1), body.joint.lower, body.joint.upper)
-                    )
+                if body.axes == (5,) and spread:
+                    angle = q[body.q] + spread * rng.uniform(-1, 1)
+                    q[body.q] = min(max(angle, body.joint.lower), body.joint.upper)
             state = Dynamics(tree, q, zeros(tree.nv))
-            free, inverse = np.ix_(self._free, self._free), np.zeros((tree.nv, tree.nv))
-            if self._free:
-                M: Array = np.array(state.mass_matrix())[free]
-                size = np.sqrt(np.maximum(np.outer(M.diagonal(), M.diagonal()), 1e-200))
-                inverse[free] = np.linalg.pinv(M / size, 1e-13, hermitian=True) / size  # a gimbal may start locked
-            samples.append((state, inverse))
+            # Each scalar is a whole row here, so one sweep solves for every unit effort.
+            rows = MassSolver(state, tree.regrouped, tree.armature, self._prescribed, invert=invert).solve(
+                list(np.eye(tree.nv)), {}
+            )
+            samples.append((state, np.array([np.broadcast_to(row, tree.nv) for row in rows])))
         return samples
 
     def initial_give(self, dof: int) -> float:

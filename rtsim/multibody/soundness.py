@@ -45,39 +45,36 @@ def _impossible(tensor: np.ndarray) -> bool:
     return bool(most - least - middle > 1e-6 * abs(most) + 1e-15)
 
 
-def massless_joints(tree: Tree) -> list[str]:
-    """Those that move no mass of their own."""
-    return list(dict.fromkeys(tree.dof_joints[dof] for dof in sorted(_bad_pivots(tree, ())[0])))
-
-
-def _bad_pivots(tree: Tree, prescribed: Collection[int]) -> tuple[list[int], list[int]]:
-    """The elements of v whose pivots are zero in a general position, and those whose pivots are negative."""
-    generic = np.add(tree.neutral, np.random.default_rng(0).uniform(0.2, 0.7, tree.nq)).tolist()
-    kinematics = Kinematics(tree, generic, zeros(tree.nv))
+def general_pivots(tree: Tree, prescribed: Collection[int] = ()) -> dict[int, float]:
+    """The inertia that each free axis has to itself, in a general position. One that is lost in rounding is zero."""
+    general = np.add(tree.neutral, np.random.default_rng(0).uniform(0.2, 0.7, tree.nq)).tolist()
+    kinematics = Kinematics(tree, general, zeros(tree.nv))
     carried, sizes = [body.inertia for body in tree.bodies], zeros(tree.nv)
     for index in range(len(tree.bodies) - 1, 0, -1):
         body, inertia = tree.bodies[index], carried[index]
         carried[body.parent] += inertia_out(kinematics.steps[index], inertia)
         for axis, dof in body.dofs:
             sizes[dof] += inertia.mass if axis < 3 else abs(np.trace(inertia.tensor))
-    massless, negative = list[int](), list[int]()
+    pivots = {}
 
     def invert(dof: int, pivot: float) -> float:
-        if pivot > 1e-14 * sizes[dof]:
-            return 1.0 / pivot
-        (negative if pivot < -1e-12 * sizes[dof] else massless).append(dof)
-        return 0.0
+        pivots[dof] = pivot if abs(pivot) > 1e-14 * sizes[dof] else 0.0
+        return 1.0 / pivot if pivots[dof] > 0 else 0.0
 
     MassSolver(kinematics, [body.inertia for body in tree.bodies], tree.armature, prescribed, invert=invert).finish()
-    return massless, negative
+    return dict(sorted(pivots.items()))
+
+
+def massless_joints(tree: Tree) -> list[str]:
+    """Those that move no mass of their own."""
+    return list(dict.fromkeys(tree.dof_joints[dof] for dof, pivot in general_pivots(tree).items() if pivot == 0))
 
 
 def require_mass(tree: Tree, prescribed: Collection[int] = ()) -> None:
     """Refuse a tree whose mass matrix is not positive definite."""
-    massless, negative = _bad_pivots(tree, prescribed)
-    problems = []
-    for dofs, fault in ((massless, "move no mass of their own"), (negative, "move a negative inertia")):
-        if names := [tree.dof_joints[dof] for dof in sorted(dofs)]:
+    pivots, problems = general_pivots(tree, prescribed), []
+    for sign, fault in ((0, "move no mass of their own"), (-1, "move a negative inertia")):
+        if names := [tree.dof_joints[dof] for dof, pivot in pivots.items() if np.sign(pivot) == sign]:
             message = (
                 f"these joints {fault}, so they have no dynamics: {listing(names)}; give their links a mass and an "
                 "inertia (<inertial>, or [body.NAME] in a rig), or give the joints an armature, or lock them"

@@ -75,7 +75,7 @@ def test_a_ball_rests_on_a_block_on_a_table():
     sim = simulate(
         text + "[contact]\nground = false", "frame.table.contact_force", "contact.block_CollisionBox_0_0.force"
     )
-    sim.advance_to(2.0)
+    sim.advance_to(5.0)
     assert sim["joint.ball.position"][2] == pytest.approx(1.2, abs=5e-3)
     assert sim["frame.table.contact_force"] == pytest.approx([0, 0, -3 * 9.81], abs=1e-6)
     assert sim["contact.block_CollisionBox_0_0.force"][2] == pytest.approx(3 * 9.81 / 4)
@@ -138,6 +138,10 @@ def test_which_shapes_a_link_uses(tmp_path):
     assert corner.tolist() == [-0.5, 1, 1.5]
     pyramid = [Geometry("mesh", mesh=str(mesh))]
     assert system(pyramid, "meshes = 'hull'").initial_q[2] == pytest.approx(3)
+    mesh.write_text(mesh.read_text().replace("-3", "-4"))
+    assert [system(pyramid, "meshes = 'hull'").initial_q[2] for _ in "ab"] == pytest.approx(
+        [4, 4]
+    )  # and from the cache
     assert sum("BoundingBox" in name for name in system(pyramid).contact_names) == 8
     with pytest.raises(rtsim.ConfigError, match="was not found"):
         system([Geometry("mesh", mesh="absent.stl")])

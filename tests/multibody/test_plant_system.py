@@ -207,6 +207,7 @@ def test_several_robots():
         (PENDULUM + 'parent = "bob"', "cycle"),
         (PENDULUM + 'parent = "nob"', 'the parent "nob" of joint "hinge" does not exist'),
         (PENDULUM + 'mimic.joint = "nope"', 'unknown joint "nope"'),
+        (PENDULUM + 'prescribed.velocity = "1 m/s"', "line 8: joint.hinge.prescribed.velocity"),
         (PENDULUM + "prescribed = { axes = [1], velocity = 1 }", "axes are 0 to 0"),
         (PENDULUM + 'type = "ball"\nprescribed.position = 0', "have no positions"),
         (PENDULUM + 'type = "ball"', 'no dynamics: "hinge"'),
@@ -219,3 +220,17 @@ def test_several_robots():
 def test_refusals(text, message):
     with pytest.raises(rtsim.ConfigError, match=message):
         plant(text)
+
+
+def test_a_plant_that_cannot_move():
+    sim = simulate('[body.post]\nparent = "world"\nmass = 2', "frame.post.specific_force", "frame.post.joint_force")
+    sim.advance_to(0.01)
+    assert (sim["frame.post.specific_force"][2], sim["frame.post.joint_force"][2]) == pytest.approx((9.81, 19.62))
+
+
+def test_a_composite_joint_from_a_rig_file():
+    parts = 'parts = [{ type = "prismatic", limits = [-1, 0] }, { type = "ball", child_offset.position = [0, 0, 0.5] }]'
+    sim = simulate(f'[body.b]\nmass = 1\ninertia = 0.1\n[joint.j]\nchild = "b"\n{parts}', "frame.b.position")
+    sim.advance_to(2.0)
+    assert sim["joint.j.position"] == pytest.approx([-1, 0, 0, 0, 1], abs=1e-3)
+    assert sim["frame.b.position"] == pytest.approx([0, 0, -1.5], abs=1e-3)

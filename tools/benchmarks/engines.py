@@ -16,6 +16,7 @@ import numpy as np
 import rtsim
 
 ROBOTS = Path(sysconfig.get_path("purelib"), "cmeel.prefix/share/example-robot-data/robots")
+LEFT_OUT = ("visual", "collision", "mimic", "dynamics", "safety_controller", "gazebo", "transmission", "mujoco")
 STEP = 1e-3
 Run = Callable[[int], np.ndarray]
 
@@ -25,7 +26,7 @@ def bare_urdf(robot: str, folder: Path) -> Path:
     root = ET.parse(next(ROBOTS.rglob(f"{robot}.urdf"))).getroot()
     for parent in (root, *root):
         for child in list(parent):
-            if child.tag in ("visual", "collision", "mimic", "dynamics", "gazebo", "transmission", "mujoco"):
+            if child.tag in LEFT_OUT:
                 parent.remove(child)
     for limit in root.iter("limit"):
         limit.attrib.update(lower="-1e6", upper="1e6", velocity="1e6")

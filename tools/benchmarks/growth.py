@@ -29,7 +29,7 @@ def chain(joints: int, folder: Path, seed: int) -> Path:
         lines += [
             f"body.b{i} = {{ mass = 1, center_of_mass = {center.tolist()}, inertia = {inertia.tolist()} }}",
             f'joint.j{i} = {{ parent = "{f"b{i - 1}" if i else "world"}", child = "b{i}", axis = {axis.tolist()}, '
-            "parent_offset.position = [0, 0, -0.1] }",
+            "parent_offset.position = [0, 0, -0.1], limits = [-2, 2], damping = 0.01 }",
         ]
     path = folder / f"chain{joints}.toml"
     path.write_text("\n".join(lines))
