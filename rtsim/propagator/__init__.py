@@ -2,6 +2,7 @@
 
 from rtsim.propagator.build import build_program
 from rtsim.propagator.integrators import INTEGRATORS
+from rtsim.propagator.linearization import Linearization, linearize
 from rtsim.propagator.machine import Machine
 from rtsim.propagator.program import Program
 from rtsim.propagator.python_models import PythonModels
@@ -9,6 +10,6 @@ from rtsim.propagator.simulator import Checkpoint, Recording, Simulator
 from rtsim.systems.context import SimulationFault
 
 __all__ = [
-    "INTEGRATORS", "Checkpoint", "Machine", "Program", "PythonModels", "Recording", "SimulationFault", "Simulator",
-    "build_program",
+    "INTEGRATORS", "Checkpoint", "Linearization", "Machine", "Program", "PythonModels", "Recording", "SimulationFault", "Simulator",
+    "build_program", "linearize",
 ]  # fmt: skip

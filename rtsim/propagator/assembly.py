@@ -83,6 +83,7 @@ class Assembly:
             Site("the adaptive integrator cannot meet its tolerance at t = {} s; the model is stiff or diverges", 1),
         ]
         self.signals: dict[str, Signal] = {}
+        self.ports: dict[str, Found] = {}
         self.row = slice(0, 0)
         self.handles: dict[int, str] = {}
         """The abstract state that each handle stands for at the start."""
@@ -95,6 +96,7 @@ class Assembly:
         self.jobs = find_jobs(placements, clocks)
 
     def assemble(self, signals: Mapping[str, Found], injected: Collection[str], semi_implicit: bool) -> None:
+        self.ports.update(signals)
         barred = {signals[name].key for name in signals.keys() - injected}
         for name in injected:
             if signals[name].kind == "output" and signals[name].key not in barred:

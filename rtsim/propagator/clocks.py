@@ -24,7 +24,7 @@ class Clocks:
     def __init__(self, step_ns: int, aligned: bool) -> None:
         self.step_ns = step_ns
         self.step = Clock(step_ns, 0)
-        self._aligned = aligned
+        self.aligned = aligned
         self.numbers = {self.step: 0}
 
     def number(self, clock: Clock) -> int:
@@ -46,8 +46,8 @@ class Clocks:
         steps = round(seconds * 1e9 / self.step_ns)
         # A step such as 1/3 ms was itself rounded, by up to half a nanosecond.
         if abs(seconds * 1e9 - steps * self.step_ns) <= (steps + 1) / 2 and (steps or not is_period):
-            return steps * self.step_ns if self._aligned else round(seconds * 1e9)
-        if not self._aligned:
+            return steps * self.step_ns if self.aligned else round(seconds * 1e9)
+        if not self.aligned:
             return round(seconds * 1e9)
         below = math.floor(seconds * 1e9 / self.step_ns)
         base, place = 1e9 / self.step_ns, place if place.file else leaf.place

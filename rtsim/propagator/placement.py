@@ -15,7 +15,6 @@ from rtsim.systems.members import Action, Checker, Port, place_of
 
 Where = Literal["compiled", "beside", "inside"]
 BESIDE_PHASES = (Phase.BEFORE_STEP, Phase.SAMPLE, Phase.UNRESTRICTED, Phase.DISCRETE)
-_ASK = 'give it python = "inside"'
 
 
 @dataclass
@@ -94,7 +93,8 @@ class Placements:
                 ):
                     problems.add(
                         f"{leaf.title} cannot be compiled ({placement.reason}), and its {action.name} cannot run "
-                        f"beside the loop, where only outputs, publishes and periodic updates can; rewrite it, or {_ASK}",
+                        f"beside the loop, where only outputs, publishes and periodic updates can; "
+                        'rewrite it, or give it python = "inside"',
                         placement.place if placement.place.file else place_of(action.function),
                     )
                     break

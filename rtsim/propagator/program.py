@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import hashlib
+import math
 import struct
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -33,7 +34,10 @@ class Program:
         self.context = assembly.context
         """What every run starts from."""
         self.step_ns = assembly.clocks.step_ns
+        self.aligned = assembly.clocks.aligned
         self.signals = assembly.signals
+        self.ports = assembly.ports
+        """The port that each signal shows."""
         self.row = assembly.row
         self.regions = assembly.layout.regions
         self.fault_slots = assembly.tracing.fault_slots
@@ -62,14 +66,10 @@ class Program:
         self._header = _CHECKPOINT_HEADER.pack(
             b"RTCK", CHECKPOINT_FORMAT, hashlib.sha256(repr(shape).encode()).digest()
         )
-        for leaf, placement in self._placements.items():
-            for name in leaf.members.params if placement.where == "compiled" else ():
-                if leaf.key(name) in self.context.values and not self._is_read(leaf.key(name), assembly):
+        for leaf in self._placements:
+            for name in leaf.members.params:
+                if leaf.key(name) in self.context.values and ("value", leaf.key(name)) not in assembly.tracing.memo:
                     raise _folded(leaf.key(name), name)
-
-    @staticmethod
-    def _is_read(key: str, assembly: Assembly) -> bool:
-        return ("value", key) in assembly.tracing.memo
 
     def new_machine(self) -> Machine:
         """Memory for one run, with every page touched. Keep the program for as long as the machine is used."""
@@ -135,7 +135,10 @@ class Program:
         """The writes that set a parameter or fixed input. Given a machine, checks across fields use its values."""
         region, found = self._settable(name)
         if found.kind != "parameter":
-            return self._writes(region, found, value)
+            writes = self._writes(region, found, value)
+            if any(math.isnan(number) for _, number in writes):
+                raise ConfigError(f"the value for {name} is not a number; give a number, or text with a unit")
+            return writes
         system, mem = copy.copy(found.leaf.system), self._image if machine is None else machine.mem
         for other in found.leaf.members.params:
             if held := self.regions.get(found.leaf.key(other)):

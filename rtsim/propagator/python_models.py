@@ -83,7 +83,8 @@ class PythonModels:
         self._journal: Words | None = None
         self._thread: threading.Thread | None = None
         self._stopping = threading.Event()
-        self._lock = threading.RLock()
+        self._lock, self._serving = threading.RLock(), threading.Lock()
+        self._waiting: deque[Record] = deque()
         self._last_ns: dict[int, int] = {}
         self.reset()
 
@@ -119,6 +120,14 @@ class PythonModels:
         if not fits and not (record.kind == exchange.MESSAGE and len(record.payload) <= exchange.TEXT_BYTES):
             raise ConfigError("a result in the log does not fit these models; replay it with the models that made it")
         queue.put(self._results, record)
+
+    @property
+    def idle(self) -> bool:
+        """Whether every request so far has been answered."""
+        with self._serving:
+            if not self._waiting:
+                self._waiting += queue.records(queue.drain(self._requests))
+            return not self._waiting
 
     @property
     def late(self) -> int:
@@ -227,7 +236,8 @@ class PythonModels:
         self._serve()
 
     def _serve(self, _: int = 0) -> None:
-        for request in queue.records(queue.drain(self._requests)):
+        while not self.idle:
+            request = self._waiting[0]
             job = self._jobs[request.source]
             self._running = job.leaves[0]
             try:
@@ -239,6 +249,7 @@ class PythonModels:
                         self._run(job.tasks)
             except BaseException as error:
                 self._send(k.FAULT, self._describe(self._running, error))
+            self._waiting.popleft()
 
     def _update(self, job: Job, request: Record) -> None:
         now, period = request.time_ns, job.clock.period_ns

@@ -1,9 +1,8 @@
 """System, its ports, state and events, and Diagram. Names are imported on first use, so `signal` stays light."""
 
-from __future__ import annotations
+from typing import TYPE_CHECKING
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from rtsim.lazy import lazy_names
 
 if TYPE_CHECKING:
     from rtsim.systems.context import Context, SimulationFault
@@ -53,13 +52,4 @@ __all__ = [
     "sample",
     "update",
 ]  # fmt: skip
-
-_MODULES = ("ports", "events", "system", "diagram", "external", "view", "context")
-
-
-def __getattr__(name: str) -> Any:
-    if name in __all__:
-        for module in _MODULES:
-            if found := vars(importlib.import_module(f"{__name__}.{module}")).get(name):
-                return found
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__ = lazy_names(__name__)

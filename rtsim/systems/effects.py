@@ -47,7 +47,7 @@ _UNKNOWN = object()
 @dataclass
 class Reading:
     names: set[str] = field(default_factory=set)
-    """Every attribute name and string in the method and in the functions that it calls."""
+    """Whatever the method, or a function that it calls, might look up in `c`."""
     effect: tuple[str, Place] | None = None
 
 
@@ -63,12 +63,13 @@ def read_method(function: Any, system: object) -> Reading:
             continue
         seen.add(function)
         code = function.__code__
-        known = _closure(function) | (dict.fromkeys(code.co_varnames[: min(code.co_argcount, 1)], owner))
+        known = _closure(function) | dict.fromkeys(code.co_varnames[: min(code.co_argcount, 1)], owner)
         for part in _parts(code):
-            reading.names.update(part.co_names, _strings(part.co_consts))
+            reading.names.update(_strings(part.co_consts))
             if is_users_file(code.co_filename) or owner is system:
-                for found in _walk(part, function, known, reading):
-                    waiting.append((found, _UNKNOWN))
+                waiting += [(found, _UNKNOWN) for found in _walk(part, function, known, reading)]
+            else:
+                reading.names.update(part.co_names)
     return reading
 
 
@@ -104,7 +105,9 @@ def _walk(code: types.CodeType, function: Any, known: dict[str, Any], reading: R
             top = function.__globals__.get(name, _UNKNOWN)
         elif "LOAD_FAST" in operation or operation == "LOAD_DEREF":
             top = known.get(name[-1] if isinstance(name, tuple) else name, _UNKNOWN)
-        elif operation in ("LOAD_ATTR", "LOAD_METHOD") and owner is not _UNKNOWN:
+        elif operation in ("LOAD_ATTR", "LOAD_METHOD") and owner is _UNKNOWN:
+            reading.names.add(name)
+        elif operation in ("LOAD_ATTR", "LOAD_METHOD"):
             top = getattr(owner, name, _UNKNOWN)
         elif operation == "STORE_GLOBAL" or (operation == "STORE_DEREF" and name in function.__code__.co_freevars):
             effect = f'it assigns to "{name}", which outlives the call; keep that in a State'
@@ -135,9 +138,8 @@ def _effect_of(value: Any) -> str | None:
             else None
         )
     home = type(owner).__module__
-    if isinstance(value, types.MethodType) and is_users_file(
-        getattr(getattr(value, "__code__", None), "co_filename", "<frozen")
-    ):
+    function = getattr(value, "__func__", None)
+    if isinstance(function, types.FunctionType) and is_users_file(function.__code__.co_filename):
         return None
     if isinstance(owner, type) or (home.partition(".")[0] in _PURE_HOMES and not home.startswith("numpy.random")):
         return None

@@ -29,7 +29,7 @@ _MAX_DEPTH = 24
 
 
 class Untraceable(BaseException):
-    """A user's method did what has no compiled form. No `except Exception` in a model that pulled on it catches this."""
+    """A user's method did what has no compiled form. No `except Exception` in another model catches this."""
 
     def __init__(self, leaf: Leaf, member: str, reason: str, place: Place) -> None:
         self.leaf, self.member, self.reason, self.place = leaf, member, reason, place
@@ -74,6 +74,8 @@ class Evaluation:
         self.memo: dict[Node, Any] = {TIME: 0.0, SEED: 0.0}
         self.readers: dict[Node, dict[Node, None]] = {}
         self._active: dict[Node, None] = {}
+        self._last_size = 1
+        """Of the latest input that declares one. It is assumed round a loop of ports that do not, and checked later."""
         self._depth = 0
         self._driving = False
         self._loops = Loops()
@@ -138,9 +140,9 @@ class Evaluation:
         leaf, port, node = found.leaf, found.port, ("input", found.key)
         terms = []
         for wire in leaf.wires.get(port.name, []):
-            source = wire.source
+            source, self._last_size = wire.source, port.size or self._last_size
             if source.port.size is None and ("output", source.key) in self._active:
-                guess = (port.size or 1) if source.element is None else source.element + 1
+                guess = self._last_size if source.element is None else source.element + 1
                 source = source._replace(port=replace(source.port, size=guess))
             terms.append(self.carried(wire, self.read(source, node)))
             if port.abstract:
@@ -162,9 +164,11 @@ class Evaluation:
 
         def body() -> Any:
             result = function(leaf.system, View(self, leaf, node))
-            return shaped(port.value if result is None else result, port, port.name)
+            value = shaped(port.value if result is None else result, port, port.name)
+            return value[0] if port.size is None and len(value) == 1 else value  # another branch may give more
 
-        return self.call(leaf, port.name, function, body)
+        value = self.call(leaf, port.name, function, body)
+        return value if port.abstract else shaped(value, port, port.name)
 
     def run(self, leaf: Leaf, action: Action, dt: float | None) -> Effects:
         """What a handler would do. Nothing changes until `apply`."""

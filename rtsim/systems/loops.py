@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
-from rtsim.compiler import Graph, Sym, array, cone, substitute
+from rtsim.compiler import Graph, Sym, SymArray, array, cone, substitute
 from rtsim.params.errors import ConfigError
 from rtsim.systems.flatten import Found
 
@@ -18,11 +18,13 @@ if TYPE_CHECKING:
 class Loops:
     def __init__(self) -> None:
         self._issued: dict[str, dict[int, Sym]] = {}
+        self._taken: dict[str, list[Found]] = {}
         self._owners: dict[Sym, Found] = {}
         self._bound: dict[Sym, Any] = {}
         self._solved: dict[Sym, Any] = {}
 
     def placeholders(self, graph: Graph, found: Found) -> Any:
+        self._taken.setdefault(found.key, []).append(found)
         issued = self._issued.setdefault(found.key, {})
         for i in range(found.port.size or 1):
             if i not in issued:
@@ -31,12 +33,15 @@ class Loops:
         return array([issued[i] for i in range(found.port.size or 1)])
 
     def bind(self, found: Found, value: Any) -> None:
-        for i, symbol in self._issued.pop(found.key, {}).items():
-            if i >= len(value):
+        for taken in self._taken.pop(found.key, ()):
+            size = taken.port.size or 1
+            if len(value) < size or (len(value) > size and taken.element is None):
                 raise ConfigError(
-                    f"{found.key} has size {len(value)}, but {i + 1} values are read from it; make the sizes equal",
+                    f"{found.key} has size {len(value)}, but is read round a loop as if it had size {size}; "
+                    "declare its size, and that of the input that it feeds",
                     found.leaf.place,
                 )
+        for i, symbol in self._issued.pop(found.key, {}).items():
             self._bound[symbol] = value[i]
 
     def settle(self, values: Any, evaluation: Evaluation) -> Any:
@@ -68,7 +73,8 @@ class Loops:
     def _route(self, source: Sym, target: Sym, evaluation: Evaluation) -> list[Node]:
         """The ports after `source`'s through which it reaches `target`'s."""
         carrying = {source.id}
-        for node in cone(self._bound[target]):
+        outputs = [value for (kind, _), value in evaluation.memo.items() if kind == "output"]
+        for node in cone([value for value in outputs if isinstance(value, SymArray)]):
             if any(arg.id in carrying for arg in node.args):
                 carrying.add(node.id)
         start: Node = ("output", self._owners[source].key)
@@ -78,8 +84,9 @@ class Loops:
         while end not in before:
             at = waiting.popleft()
             for reader in evaluation.readers.get(at, ()):
-                values = evaluation.memo.get(reader, ()) if reader[0] == "output" else [source]
-                if reader not in before and any(type(value) is Sym and value.id in carrying for value in values):
+                value = evaluation.memo.get(reader)
+                carries = isinstance(value, SymArray) and any(type(x) is Sym and x.id in carrying for x in value.flat)
+                if reader not in before and (carries or reader[0] != "output"):
                     before[reader] = at
                     waiting.append(reader)
         route = [end]

@@ -1,0 +1,281 @@
+"""Faults as a user asks for them, and their translation into the records that `injection` applies."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from rtsim.params import ANY_UNIT, Param, Parameterized, Table, to_si
+from rtsim.params.errors import ConfigError, Problems, suggest
+from rtsim.propagator import injection as j
+from rtsim.propagator.machine import Floats
+from rtsim.systems.signal import Signal
+
+if TYPE_CHECKING:
+    from rtsim.propagator.program import Program
+
+# Each kind's own keys; those with "!" are required.
+SIGNAL_KINDS = {
+    "force": "value! probability",
+    "stuck": "",
+    "bias": "value!",
+    "drift": "rate!",
+    "scale": "value!",
+    "noise": "value!",
+    "spike": "value! probability",
+    "dropout": "value probability",
+    "delay": "delay!",
+}
+MOTOR_KINDS = {"weak": "value", "jammed": "", "runaway": "value"}
+LINK_KINDS = {
+    **dict.fromkeys(("flip", "lose", "repeat", "garbage"), "probability from"),
+    "late": "delay from",
+    "unplug": "",
+}
+KINDS = {**SIGNAL_KINDS, **MOTOR_KINDS, **LINK_KINDS, "clear": ""}
+EVERYTHING = "all"
+
+_CODES = {"force": j.FORCE, "bias": j.BIAS, "spike": j.BIAS, "drift": j.DRIFT, "scale": j.SCALE, "noise": j.NOISE}
+_OWN_KEYS = ("value", "rate", "probability", "delay", "from")
+_ELEMENT = re.compile(r"(.+)(?:\[(\d{1,9})\]|\.([^.]+))")
+
+Fields = dict[str, float]
+
+
+class Fault(Parameterized):
+    """A fault to inject into a signal, a part, a motor or a device's link."""
+
+    target = Param.string(max_length=200, description='A signal, an element, or a table such as "imu.tip".')
+    kind = Param.choice(*KINDS, description="What goes wrong.")
+    at = Param("s", minimum=0, maximum=1e9, default=None, description="When it starts. Left out: at once.")
+    duration = Param("s", positive=True, default=None, description="How long it lasts. Left out: until cleared.")
+    value = Param.any(default=None, description="How much: one value, or a list with one for each element.")
+    rate = Param.any(default=None, description="For drift: the growth in a second.")
+    probability = Param("", minimum=0, maximum=1, default=None, description="The chance in each tick, or each frame.")
+    delay = Param("s", positive=True, maximum=1e6, default=None, description="For delay and late.")
+    from_ = Param.choice("device", "host", "both", default=None, description="On a link: whose bytes suffer.")
+    seed = Param.integer(default=0, description="Other random numbers for the same fault, within the rig's seed.")
+
+    def check(self) -> None:
+        own, problems = KINDS[self.kind].split(), Problems()
+        for key in _OWN_KEYS:
+            if self.given(key) and key not in own and f"{key}!" not in own:
+                takes = ", ".join([*(name.rstrip("!") for name in own), "at", "duration"])
+                problems.add(f"has no effect on {self.kind}, which takes {takes}; remove it", self.place(key))
+            elif not self.given(key) and f"{key}!" in own:
+                problems.add(f"is missing; {self.kind} needs it", self.place(key))
+        problems.raise_if_any()
+
+    @classmethod
+    def of(cls, target: object, kind: object, options: Mapping[str, Any]) -> Fault:
+        return cls.from_table(Table.of({**options, "target": target, "kind": kind}))
+
+    def __str__(self) -> str:
+        keys = [key for key in ("duration", *_OWN_KEYS, "seed") if self.given(key)]
+        spelled = (f"{key}={json.dumps(self.as_written(key), ensure_ascii=False, default=str)}" for key in keys)
+        return " ".join([self.target, self.kind, *spelled])
+
+
+class MotorTarget(NamedTuple):
+    mode: str
+    simulated: bool
+    """It is a model here, and no real motor."""
+    effort_limit: float | None
+
+
+class LinkTarget(NamedTuple):
+    number: int
+    check: Callable[[str, Mapping[str, Any]], tuple[int, int, float]]
+    """Gives the directions, the code and the amount for a kind and its keys."""
+
+
+class _Span(NamedTuple):
+    signal: Signal
+    first: int
+    size: int
+
+
+class Injector:
+    """Knows where a program's faults go. A rig tells it of the motors and links."""
+
+    def __init__(self, program: Program, slot: int, twins: Mapping[str, list[str]]) -> None:
+        self.slot = slot
+        self.motors: dict[str, MotorTarget] = {}
+        self.links: dict[str, LinkTarget] = {}
+        self._program = program
+        self._twins = twins
+        """For each signal that may take a fault, all the names of its port."""
+
+    def ticks(self, seconds: float) -> int:
+        return round(seconds * 1e9 / self._program.step_ns)
+
+    def encode(self, fault: Fault) -> tuple[list[tuple[int, float]], int]:
+        """The writes that stage a fault, and the count of records to pass to `injection.add`."""
+        problems, found = Problems(), []
+        with problems.gather(fault.place("target")):
+            found = list(self._records(fault))
+        problems.raise_if_any()
+        if len(found) > j.MOST_STAGED:
+            raise ConfigError(f"covers over {j.MOST_STAGED} signals or values; split it", fault.place("target"))
+        single = fault.kind == "spike" and fault.probability is None
+        ticks = max(self.ticks(min(fault.duration, 1e9)), 1) if fault.duration else 1 if single else math.inf
+        shared = {"start": self.ticks(fault.at or 0.0), "ticks": 0 if fault.kind == "clear" else ticks, "chance": 1}
+        records = np.zeros(len(found), j.FAULT)
+        for record, fields in zip(records, found, strict=True):
+            for name, value in (shared | fields).items():
+                record[name] = value
+        if sum(j.FAULT_SIZE + records["count"] * records["depth"]) > j.CAPACITY:
+            way_out = "shorten it, or delay fewer signals"
+            raise ConfigError(f"needs over {j.CAPACITY:,} values kept; {way_out}", fault.place("delay"))
+        numbers = records.view(np.float64)
+        return [(self.slot + j.STAGING + int(i), float(numbers[i])) for i in np.flatnonzero(numbers)], len(found)
+
+    def add(self, mem: Floats, fault: Fault) -> None:
+        """For a machine that is not stepping."""
+        writes, count = self.encode(fault)
+        for slot, number in writes:
+            mem[slot] = number
+        if not j.add(mem[self.slot :], count):
+            raise ConfigError("there is no room for another fault; clear some, or shorten a delay", fault.place())
+
+    def _records(self, fault: Fault) -> Iterator[Fields]:
+        target, kind = fault.target, fault.kind
+        if kind == "clear":
+            yield from self._clearing(target)
+        elif kind in LINK_KINDS or target in self.links:
+            yield self._on_link(fault)
+        elif kind in MOTOR_KINDS:
+            yield from self._on_motor(fault)
+        else:
+            yield from self._on_signals(fault, self._spans(f"{target}.command" if target in self.motors else target))
+
+    def _clearing(self, target: str) -> Iterator[Fields]:
+        if target == EVERYTHING:
+            yield {"kind": j.CLEAR_ALL}
+        elif target in self.links:
+            yield {"kind": j.CLEAR, "slot": -1 - self.links[target].number, "count": 1}
+        else:
+            yield from ({**fields, "kind": j.CLEAR} for span in self._spans(target) for fields in self._places(span))
+            for name in (f"{target}.{key}" for key in MOTOR_KINDS if target in self.motors):
+                if name in self._program.settable:
+                    yield {"kind": j.CLEAR, "slot": self._program.slots(name).start, "count": 1}
+
+    def _on_link(self, fault: Fault) -> Fields:
+        if fault.target not in self.links:
+            raise ConfigError(
+                f'{fault.kind} is for a device, and "{fault.target}" is none; {suggest(fault.target, self.links)}'
+            )
+        link = self.links[fault.target]
+        keys = {key: fault.as_written(key) for key in _OWN_KEYS if fault.given(key) and fault.kind in LINK_KINDS}
+        directions, code, amount = link.check(fault.kind, keys)
+        place = {"slot": -1 - link.number, "count": 1, "key": _key(fault, "")}
+        return {"kind": j.LINK, **place, "directions": directions, "link_fault": code, "value": amount}
+
+    def _on_motor(self, fault: Fault) -> Iterator[Fields]:
+        """What cannot be done to a real motor is done to its command, ahead of the gate. A runaway always is."""
+        path, kind = fault.target, fault.kind
+        if path not in self.motors:
+            raise ConfigError(f'{kind} is for a motor, and "{path}" is none; {suggest(path, self.motors)}')
+        motor, command = self.motors[path], self._spans(f"{path}.command")
+        if kind == "runaway":
+            value = motor.effort_limit if fault.value is None and motor.mode == "effort" else fault.value
+            if value is None:
+                raise ConfigError("is missing; give the command that it runs away with", fault.place("value"))
+            yield from self._on_signals(fault.replace(kind="force", value=value), command)
+            return
+        lost = 1.0 if kind == "jammed" else 0.5 if fault.value is None else _number(fault, "value", fault.value, "")
+        if not 0 <= lost <= 1:
+            raise ConfigError("is the share of the effort that is lost; give 0 to 1", fault.place("value"))
+        if motor.simulated:
+            slot = self._program.slots(f"{path}.{kind}").start
+            yield {"kind": j.PARAMETER, "slot": slot, "count": 1, "depth": 1, "value": lost}
+        elif motor.mode != "position":
+            yield from self._on_signals(fault.replace(kind="scale", value=1.0 - lost), command)
+        elif kind == "jammed":
+            yield from self._on_signals(fault.replace(kind="stuck"), command)
+        else:
+            raise ConfigError(f"{path} is real and is sent positions, so it cannot be made weak; try jammed or bias")
+
+    def _on_signals(self, fault: Fault, spans: list[_Span]) -> Iterator[Fields]:
+        """Of a whole part, a value with a unit goes to the signals that it fits."""
+        kind, key = fault.kind, "rate" if fault.kind == "drift" else "value"
+        given, refusals = getattr(fault, key), []
+        fields: Fields = {"chance": 1 if fault.probability is None else fault.probability}
+        if given is not None:
+            fields["kind"] = _CODES.get(kind, j.FORCE)
+        elif kind == "delay":
+            fields |= {"kind": j.DELAY, "depth": max(self.ticks(fault.delay), 1)}
+        else:
+            fields |= {"kind": j.HOLD, "depth": 1}
+        for span in spans:
+            unit = "" if kind == "scale" else span.signal.unit or ANY_UNIT
+            unit = "|".join(f"({one})/s" for one in unit.split("|")) if kind == "drift" and unit != ANY_UNIT else unit
+            try:
+                parts = self._valued(fault, key, span, unit) if given is not None else [(span, 0.0)]
+            except ConfigError as error:
+                refusals.append(error)
+                continue
+            for part, value in parts:
+                # A sample is lost whole, but each element has noise of its own.
+                random = _key(fault, f"{part.signal.name}{part.first}" if kind == "noise" else "")
+                yield from ({**place, **fields, "value": value, "key": random} for place in self._places(part))
+        if len(refusals) == len(spans):
+            raise refusals[0]
+
+    def _valued(self, fault: Fault, key: str, span: _Span, unit: str) -> list[tuple[_Span, float]]:
+        given = getattr(fault, key)
+        if not isinstance(given, list | tuple | np.ndarray):
+            return [(span, _number(fault, key, given, unit))]
+        if len(given) != span.size:
+            raise ConfigError(f"has {len(given)} values; give one, or {span.size}", fault.place(key))
+        return [(_Span(span.signal, span.first + i, 1), _number(fault, key, v, unit)) for i, v in enumerate(given)]
+
+    def _spans(self, target: str) -> list[_Span]:
+        signals, element = self._program.signals, _ELEMENT.fullmatch(target)
+        if target in signals:
+            spans = [_Span(signals[target], 0, signals[target].size)]
+        elif element and (whole := signals.get(element[1])) and (element[2] or element[3] in whole.labels):
+            index = int(element[2]) if element[2] else whole.labels.index(element[3])
+            if index >= whole.size:
+                raise ConfigError(f"{whole.name} has {whole.size} elements; count from 0")
+            spans = [_Span(whole, index, 1)]
+        else:
+            under = [s for name, s in signals.items() if name.startswith(f"{target}.")]
+            spans = [_Span(s, 0, s.size) for s in under if ".model." not in s.name[len(target) :]]
+        if not spans:
+            known = {*signals, *(name.rpartition(".")[0] for name in signals)}
+            raise ConfigError(f'there is no signal or part "{target}"; {suggest(target, known)}')
+        if allowed := [span for span in spans if span.signal.name in self._twins]:
+            return list({(self._twins[span.signal.name][0], span.first): span for span in allowed}.values())
+        raise ConfigError(f"{target} belongs to the gate, which no fault may touch; inject into the motor's command")
+
+    def _places(self, span: _Span) -> Iterator[Fields]:
+        program = self._program
+        for name in self._twins[span.signal.name]:
+            scale, offset = (slot + span.first for slot in program.fault_slots[name])
+            row = program.row.start + program.signals[name].column + span.first
+            yield {"slot": scale, "offset": offset, "row": row, "count": span.size}
+
+
+def _number(fault: Fault, key: str, value: Any, unit: str) -> float:
+    """Only what is read in a signal's place may be NaN or infinite."""
+    problems, number = Problems(), math.nan
+    if str(value) in ("nan", "inf", "-inf"):
+        number = float(value)
+    else:
+        with problems.gather(fault.place(key)):
+            number = to_si(value, unit)
+    problems.raise_if_any()
+    if not math.isfinite(number) and fault.kind not in ("force", "dropout"):
+        raise ConfigError("is not finite; only force and dropout take that", fault.place(key))
+    return number
+
+
+def _key(fault: Fault, part: str) -> int:
+    return zlib.crc32(f"{fault.target} {fault.kind} {fault.seed} {part}".encode(errors="replace"))

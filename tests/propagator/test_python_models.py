@@ -1,0 +1,281 @@
+import itertools
+import random
+import threading
+import zlib
+
+import numpy as np
+import pytest
+from scipy import integrate, special
+
+from rtsim.native import queue
+from rtsim.params import Param
+from rtsim.params.errors import ConfigError
+from rtsim.propagator import SimulationFault, Simulator, build_program, step
+from rtsim.systems import Input, State, System, derivative, output, publish, update
+from tests.systems.models import Counter, Gain, Lag, wired
+
+LOG = []
+
+
+class Base(System):
+    u = Input(1, default=1.0)
+
+    def __init__(self, **values):
+        super().__init__(**values)
+        self.calls, self.seen, self.rng, self.numbers = 0, {}, np.random.default_rng(1), itertools.count()
+
+    def note(self):
+        self.calls += 1
+        return 1
+
+
+def counts(self, c):
+    self.calls += 1
+    return c.u
+
+
+def stores(self, c):
+    self.seen["u"] = c.u
+    return c.u
+
+
+def assigns(self, c):
+    self.last = c.u
+    return c.u
+
+
+@pytest.mark.parametrize(
+    ("method", "reason"),
+    [
+        (counts, "assigns to something"),
+        (stores, "assigns to something"),
+        (assigns, "assigns to something"),
+        (lambda self, c: self.note(), "assigns to something"),
+        (lambda self, c: LOG.append(c.u) or 0, "calls append"),
+        (lambda self, c: self.rng.normal(), "Generator.normal"),
+        (lambda self, c: next(self.numbers), "uses a count"),
+        (lambda self, c: random.random(), "Random.random"),
+        (lambda self, c: print(end="") or 0, "print"),
+        (lambda self, c: special.erf(c.time), "erf"),
+        (lambda self, c: zlib.crc32(f"{c.time:g}".encode()), "format"),
+    ],
+)
+def test_what_tracing_would_lose_makes_a_python_model_and_the_report_says_why(method, reason):
+    model = type("Model", (Base,), {"y": output(method)})()
+    (placement,) = build_program(model).report
+    assert (placement.where, placement.place.file) == ("beside", __file__)
+    assert reason in str(placement) and "1 ms late" in str(placement)
+    assert all(isinstance(item, float) for item in [*LOG, *model.seen.values()])
+
+
+def test_local_lists_branches_and_helpers_still_compile():
+    class Plain(Base):
+        def helper(self, x):
+            return x if x > 0 else -x
+
+        @output
+        def y(self, c):
+            items, table = [], np.zeros(2)
+            items.append(self.helper(c.time - 1))
+            table[0] = items[0]
+            table[1] += self.calls + len(self.seen.keys())
+            return table
+
+    sim = Simulator(Plain())
+    assert str(sim.program.report[0]) == "Plain: compiled" and list(sim["y"]) == [1, 0]
+
+
+class Accumulator(System):
+    gain = Param(default=1.0)
+    u = Input(1)
+    total = State(1, initial=5.0, output=True)
+
+    @update("total", period=0.004, offset=0.001)
+    def add(self, c):
+        return c.total + c.gain * c.u * c.dt
+
+
+def _accumulating(python):
+    return wired({"n": Counter(), "a": Accumulator(python=python)}, ("n.n", "a.u"))
+
+
+def test_inside_gives_the_compiled_result_and_beside_gives_it_one_period_later():
+    runs = {}
+    for python in (None, "inside", "beside"):
+        sim = Simulator(build_program(_accumulating(python)))
+        sim.set("a.gain", 3.0)
+        runs[python] = sim.advance_to(0.1, record=True)["a.total"]
+    assert runs["inside"] == pytest.approx(runs[None], rel=1e-14)
+    assert runs["beside"] == pytest.approx([5.0] * 4 + list(runs[None][:-4]), rel=1e-14)
+
+
+class Library(Lag):
+    @derivative("x")
+    def approach(self, c):
+        return integrate.quad(lambda _: c.u - c.x, 0, 1)[0] / c.tau
+
+
+def test_a_derivative_can_call_a_library_inside_the_loop_only():
+    sim = Simulator(Library(), {"u": 1})
+    sim.advance_to(0.1)
+    assert sim["y"] == pytest.approx(1 - np.exp(-1))
+    with pytest.raises(
+        ConfigError, match=r'test_python_models.py: line \d+: lag cannot be compiled.*python = "inside"'
+    ):
+        build_program(wired({"lag": Library()}, (1, "lag.u")))
+
+
+def test_a_python_output_is_computed_once_for_each_change_and_feeds_through_only_what_it_reads():
+    class Slow(Base):
+        feedback = Input(1)
+        y = output(1)(counts)
+
+    diagram = wired(
+        {"n": Counter(rate=100), "s": Slow(), "g": Gain()}, ("n.n", "s.u"), ("s.y", "g.u"), ("g.y", "s.feedback")
+    )
+    assert Simulator(diagram).advance_to(0.1, record=True)["g.y"][-1] == 20
+    assert diagram.wiring.systems["s"].calls == 10
+
+
+class Planner(System):
+    path = State(tuple, initial=(), output=True)
+
+    @update("path", period=0.002)
+    def extend(self, c):
+        return (*c.path, c.time)
+
+
+class Namer(System):
+    path = Input(tuple)
+
+    @output(str)
+    def text(self, c):
+        return "x" * len(c.path)
+
+
+class Measurer(System):
+    text = Input(str)
+
+    @output
+    def length(self, c):
+        return len(c.text)
+
+
+@pytest.mark.parametrize(("python", "wanted"), [("inside", [1, 1, 2, 2, 3, 3]), ("beside", [0, 1, 1, 2, 2, 3])])
+def test_objects_pass_between_python_models(python, wanted):
+    diagram = wired({"p": Planner(), "n": Namer(), "m": Measurer()}, ("p.path", "n.path"), ("n.text", "m.text"))
+    sim = Simulator(build_program(diagram, python=python))
+    assert list(sim.advance_to(0.006, record=True)["m.length"]) == wanted
+    sim.advance_to(0.05)
+    assert sim["n.text"] == "x" * 25
+
+
+def test_objects_go_only_to_ports_of_their_type_and_on_one_side_of_the_loop():
+    with pytest.raises(ConfigError, match="p.path gives a tuple but m.text takes a str"):
+        build_program(wired({"p": Planner(), "m": Measurer()}, ("p.path", "m.text")))
+    with pytest.raises(ConfigError, match="same python setting"):
+        build_program(wired({"p": Planner(python="inside"), "n": Namer()}, ("p.path", "n.path")))
+
+
+@pytest.mark.parametrize("python", ["inside", "beside"])
+@pytest.mark.parametrize("event", [update(), publish])
+def test_an_exception_is_a_fault_with_its_traceback(python, event):
+    class Brittle(Counter):
+        @event
+        def snap(self, c):
+            if c.n == 3:
+                raise ValueError("snapped")
+
+    sim = Simulator(build_program(wired({"b": Brittle()}), python=python))
+    with pytest.raises(
+        SimulationFault, match=r"(?s)b raised ValueError: snapped.*in snap\n +raise ValueError"
+    ) as caught:
+        sim.advance_to(1.0)
+    assert sim.time == 0.003 and isinstance(caught.value.__cause__, ValueError)
+
+
+def test_an_undefined_name_is_refused_at_its_line():
+    class Typo(System):
+        @output
+        def y(self, c):
+            return nmpy.sin(c.time)  # noqa: F821
+
+    with pytest.raises(ConfigError, match=r"test_python_models.py: line \d+: name 'nmpy' is not defined"):
+        build_program(Typo())
+
+
+def _ticks(program, machine, count, before=lambda tick: None):
+    rows = []
+    for tick in range(count):
+        before(tick)
+        step.observe(machine)
+        step.act(machine)
+        step.write_row(machine)
+        rows.append(machine.mem[program.row].tolist())
+        step.integrate(machine)
+    return rows
+
+
+def test_a_thread_gives_the_simulators_results_when_it_keeps_up(wait_for):
+    program = build_program(_accumulating("beside"))
+    machine = program.new_machine()
+    models = program.python_models(machine)
+    models.start()
+    try:
+        rows = _ticks(program, machine, 30, lambda tick: wait_for(lambda: models.idle))
+    finally:
+        models.stop()
+    run = Simulator(program).advance_to(0.03, record=True)
+    assert rows == np.column_stack(list(run.values())).tolist() and models.late == 0
+
+
+def _gated():
+    gate, threads = threading.Event(), set()
+
+    class Waiting(Counter):
+        @update()
+        def wait(self, c):
+            threads.add(threading.current_thread())
+            gate.wait(60)
+
+    return build_program(wired({"w": Waiting()})), gate, threads
+
+
+def test_late_results_never_hold_up_the_tick_and_replay_exactly(wait_for):
+    program, gate, threads = _gated()
+    machine, journal = program.new_machine(), queue.make_queue(1 << 16)
+    models = program.python_models(machine)
+
+    def open_at_ten(tick):
+        if tick >= 10:
+            gate.set()
+            wait_for(lambda: models.idle)
+
+    models.start(journal)
+    try:
+        rows = _ticks(program, machine, 15, open_at_ten)
+    finally:
+        gate.set()
+        models.stop()
+    assert rows == [[0]] * 10 + [[n] for n in range(10, 15)] and models.late == 9
+    assert threading.current_thread() not in threads
+
+    again, records = program.new_machine(), list(queue.records(queue.drain(journal)))
+    replaying = program.python_models(again)
+    replaying.replay()
+    assert _ticks(program, again, 15, lambda tick: [replaying.feed(r) for r in records if r.tick == tick]) == rows
+
+
+def test_a_model_that_hangs_beside_the_loop_is_a_fault():
+    program, gate, _ = _gated()
+    machine = program.new_machine()
+    models = program.python_models(machine)
+    models.start()
+    try:
+        _ticks(program, machine, 502)
+        assert program.message(machine) is None
+        _ticks(program, machine, 1)
+        assert program.message(machine).startswith("w: results from Python are over 0.5 s late")
+    finally:
+        gate.set()
+        models.stop()
