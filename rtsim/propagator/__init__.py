@@ -10,6 +10,15 @@ from rtsim.propagator.simulator import Checkpoint, Recording, Simulator
 from rtsim.systems.context import SimulationFault
 
 __all__ = [
-    "INTEGRATORS", "Checkpoint", "Linearization", "Machine", "Program", "PythonModels", "Recording", "SimulationFault", "Simulator",
-    "build_program", "linearize",
-]  # fmt: skip
+    "INTEGRATORS",
+    "Checkpoint",
+    "Linearization",
+    "Machine",
+    "Program",
+    "PythonModels",
+    "Recording",
+    "SimulationFault",
+    "Simulator",
+    "build_program",
+    "linearize",
+]

@@ -13,6 +13,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from rtsim.compiler.errors import is_users_file, user_place
 from rtsim.params import read_text
@@ -24,11 +25,11 @@ _texts: dict[str, dict[Path, str]] = {}
 """For each loaded module, the text of its file and of the files that it imported from its folder."""
 
 
-def load_class(named: str, folder: Path, place: Place = NOWHERE) -> type[System]:
-    """The class that `named` stands for. A relative path starts at `folder`."""
+def load_class(named: str, folder: Path, place: Place = NOWHERE, base: type = System, what: str = "model") -> Any:
+    """The subclass of `base` that `named` stands for. A relative path starts at `folder`."""
     source, _, name = named.rpartition(":")
     if not source or not name.isidentifier():
-        raise ConfigError(f'"{named}" names no class; write it as "my_models.py:ClassName"', place)
+        raise ConfigError(f'"{named}" names no class; write it as "my_{what}s.py:ClassName"', place)
     try:
         module = _load_file((folder / source).resolve()) if source.endswith(".py") else importlib.import_module(source)
     except SyntaxError as error:
@@ -41,12 +42,12 @@ def load_class(named: str, folder: Path, place: Place = NOWHERE) -> type[System]
         raise ConfigError(
             f"loading {source} failed ({type(error).__name__}: {error}); mend or install it", at
         ) from None
-    models = {n: c for n, c in vars(module).items() if isinstance(c, type) and issubclass(c, System)}
+    models = {n: c for n, c in vars(module).items() if isinstance(c, type) and issubclass(c, base)}
     if name in models:
         return models[name]
     if hasattr(module, name):
-        raise ConfigError(f"{name} in {source} is no model; write `class {name}(rtsim.System):`", place)
-    raise ConfigError(f'{source} has no model "{name}"; {suggest(name, models)}', place)
+        raise ConfigError(f"{name} in {source} is no {what}; write `class {name}({base.__name__}):`", place)
+    raise ConfigError(f'{source} has no {what} "{name}"; {suggest(name, models)}', place)
 
 
 def files_of(cls: type) -> list[Path]:
@@ -55,7 +56,7 @@ def files_of(cls: type) -> list[Path]:
 
 
 def _read(path: Path) -> str:
-    return read_text(path, MAX_FILE_BYTES, "model file")
+    return read_text(path, MAX_FILE_BYTES, "Python file")
 
 
 def _load_file(path: Path) -> ModuleType:

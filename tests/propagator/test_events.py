@@ -154,7 +154,7 @@ def test_a_next_time_that_is_not_later_is_a_fault():
         def nothing(self, c):
             pass
 
-    with pytest.raises(SimulationFault, match="nothing gave 0.25 s as its next time at t = 0.25 s"):
+    with pytest.raises(SimulationFault, match=r"nothing gave 0.25 s as its next time at t = 0.25 s"):
         Simulator(Stuck()).advance_to(1.0)
 
 
@@ -256,7 +256,7 @@ def test_a_discrete_state_that_is_not_finite_is_a_fault():
         def root(self, c):
             return np.sqrt(2 - c.n), c.least
 
-    with pytest.raises(SimulationFault, match="x is not finite at t = 0.003 s"):
+    with pytest.raises(SimulationFault, match=r"x is not finite at t = 0.003 s"):
         Simulator(Root()).advance_to(1.0)
 
 

@@ -117,7 +117,7 @@ def test_a_run_starts_from_a_context_and_gives_one_back():
     sim = Simulator(context)
     sim.advance_to("1 s")
     assert (context["x"], sim.context.time, sim.context["y"]) == (2.0, 1.0, pytest.approx(1 + np.exp(-1)))
-    with pytest.raises(ConfigError, match="past 0.5 s"):
+    with pytest.raises(ConfigError, match=r"past 0.5 s"):
         sim.advance_to(0.5)
     with pytest.raises(ConfigError, match='did you mean "tau"'):
         sim["tua"]

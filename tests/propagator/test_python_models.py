@@ -171,7 +171,7 @@ def test_objects_pass_between_python_models(python, wanted):
 
 
 def test_objects_go_only_to_ports_of_their_type_and_on_one_side_of_the_loop():
-    with pytest.raises(ConfigError, match="p.path gives a tuple but m.text takes a str"):
+    with pytest.raises(ConfigError, match=r"p.path gives a tuple but m.text takes a str"):
         build_program(wired({"p": Planner(), "m": Measurer()}, ("p.path", "m.text")))
     with pytest.raises(ConfigError, match="same python setting"):
         build_program(wired({"p": Planner(python="inside"), "n": Namer()}, ("p.path", "n.path")))

@@ -37,7 +37,7 @@ def test_diagrams_nest_and_export_ports():
 
 
 def test_a_port_inside_a_nested_diagram_must_be_exported():
-    with pytest.raises(ConfigError, match='no output "t.a.y"; did you mean "t.y"'):
+    with pytest.raises(ConfigError, match=r'no output "t.a.y"; did you mean "t.y"'):
         Flat(wired({"t": Twice(), "g": Gain()}, ("t.a.y", "g.u")))
 
 
@@ -64,7 +64,7 @@ def test_a_size_that_only_the_trace_knows_is_checked_even_if_unread():
     class Deaf(System):
         u = Input(3)
 
-    with pytest.raises(ConfigError, match="g.y has size 2 but d.u has size 3"):
+    with pytest.raises(ConfigError, match=r"g.y has size 2 but d.u has size 3"):
         build_program(wired({"p": Point(), "g": Gain(), "d": Deaf()}, ("p.at", "g.u"), ("g.y", "d.u")))
 
 
@@ -85,7 +85,7 @@ def test_a_system_can_be_removed_with_its_wires():
 def test_an_algebraic_loop_is_named_whole(evaluate):
     systems = {"a": Sum(), "b": Gain(), "c": Gain(), "aside": Gain(), "lag": Lag()}
     links = ("a.y", "aside.u"), ("aside.y", "lag.u"), ("lag.y", "a.u"), ("a.y", "b.u"), ("b.y", "c.u"), ("c.y", "a.u")
-    with pytest.raises(ConfigError, match="algebraic loop, a.y -> b.u -> b.y -> c.u -> c.y -> a.u -> a.y;"):
+    with pytest.raises(ConfigError, match=r"algebraic loop, a.y -> b.u -> b.y -> c.u -> c.y -> a.u -> a.y;"):
         evaluate(wired(systems, *links))
 
 
