@@ -107,7 +107,7 @@ class Conformance:
 
     @staticmethod
     def assert_healthy(loop: Loopback) -> None:
-        assert not _wrong(loop.host, set_truth(loop))
+        assert not (wrong := _wrong(loop.host, set_truth(loop))), wrong
         assert loop.host["device.it.error"] == 0
         assert loop.host["device.it.age"] < loop.host.device.timeout
 
@@ -254,7 +254,11 @@ class Conformance:
             loop.run()
             loop.host.ticks -= 1
             loop.emulator.ticks -= 1
-        self.assert_healthy(loop)
+        at_rest = {
+            name: (0, limit) if "gyro" in name else (value, limit) for name, (value, limit) in set_truth(loop).items()
+        }
+        assert not _wrong(loop.host, at_rest)
+        assert loop.host["device.it.age"] < loop.host.device.timeout and not loop.host["device.it.error"]
         self.assert_stopped(loop)
         loop.emulator.event(events.CONDITION, FAULTED)
         loop.run(_SETTLE_TICKS)

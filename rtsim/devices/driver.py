@@ -216,10 +216,10 @@ class ImuDriver(Driver):
         "rad", 3, default=None, description="Roll, pitch and yaw of the sensor's axes (z up) in the part's frame."
     )
 
-    kinds = ("imu",)
-    measures = ("gyro", "accel", "orientation", "magnetic_field")
+    kinds: ClassVar[tuple[str, ...]] = ("imu",)
+    measures: ClassVar[tuple[str, ...]] = ("gyro", "accel", "orientation", "magnetic_field")
     streams = True
-    example = {"bridge": ["imu.a"]}
+    example: ClassVar[Mapping[str, Any]] = {"bridge": ["imu.a"]}
 
 
 class MotorDriver(Driver):
@@ -239,9 +239,9 @@ class MotorDriver(Driver):
     )
     supply_voltage = Param("V", default=24.0, positive=True, description="Emulator: the supply.")
 
-    kinds = ("motor", "encoder")
-    measures = ("position", "velocity")
-    example = {"bridge": ["motor.a", "encoder.a"]}
+    kinds: ClassVar[tuple[str, ...]] = ("motor", "encoder")
+    measures: ClassVar[tuple[str, ...]] = ("position", "velocity")
+    example: ClassVar[Mapping[str, Any]] = {"bridge": ["motor.a", "encoder.a"]}
 
     def has_watchdog(self, setup: Setup) -> bool:
         return bool(self.configure and self.watchdog > 0)
