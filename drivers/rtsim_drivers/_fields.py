@@ -224,7 +224,8 @@ class FieldsDriver(LockstepDriver):
                 )
             if unit.mode in (VELOCITY, POSITION) and (motor.path, ENABLED) not in ports:
                 raise ConfigError(
-                    f'a {motor.model.mode} of 0 does not release {motor.path}; add a field with signal = "{motor.path}.enabled"',
+                    f"a {motor.model.mode} of 0 does not release {motor.path}; "
+                    f'add a field with signal = "{motor.path}.enabled"',
                     self.place("to_device"),
                 )
 

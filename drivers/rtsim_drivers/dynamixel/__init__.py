@@ -175,7 +175,7 @@ class Dynamixel(MotorDriver):
         servo.current_unit = self.current_unit or _CURRENT_UNITS[_item(FACTORY.tobytes(), table.MODEL)]
         unit.torque_constant = unit.torque_constant or _STALL_TORQUE / _STALL_CURRENT
         unit.resistance = unit.resistance or _RATED_VOLTAGE / _STALL_CURRENT
-        unit.watchdog_ns, unit.expiry_mode = 0, BRAKE
+        unit.watchdog_ns, unit.expiry_mode, unit.supply_voltage = 0, BRAKE, self.supply_voltage
         servo.stall_torque = unit.torque_constant * self.supply_voltage / unit.resistance
         servo.position_gain, servo.velocity_gain = self.position_gain, self.velocity_gain
         servo.integral_gain = self.integral_gain

@@ -84,7 +84,8 @@ def _sync_write(io: Record, state: Record, servos: int, what: int) -> None:
 
 @kernel
 def encode(io: Record, state: Record) -> None:
-    off = starting = running = 0
+    """The stop bytes shorten the watchdog of a servo that holds, so it is set again after them, as on starting."""
+    off = starting = running = rewound = 0
     for index in range(io.n_units):
         unit, servo = io.units[index], state.servos[index]
         if not unit.has_motor:
@@ -96,11 +97,14 @@ def encode(io: Record, state: Record) -> None:
             starting |= 1 << index
             servo.powered = 1
             servo.turns = servo.counts // table.COUNTS * servo.single_turn
+        elif servo.powered and unit.previous_mode == COAST:
+            rewound |= 1 << index
         running |= servo.powered << index
+    rewound |= starting * (state.watchdog > 0)
     _sync_write(io, state, off, _TORQUE_OFF)
-    _sync_write(io, state, starting * (state.watchdog > 0), _WATCHDOG_OFF)
+    _sync_write(io, state, rewound, _WATCHDOG_OFF)
     _sync_write(io, state, starting, _NEUTRAL)
-    _sync_write(io, state, starting * (state.watchdog > 0), _WATCHDOG_ON)
+    _sync_write(io, state, rewound, _WATCHDOG_ON)
     _sync_write(io, state, starting, _TORQUE_ON)
     _sync_write(io, state, running, _GOAL)
     if not io.n_requests:

@@ -130,7 +130,7 @@ class Frames(FieldsDriver):
                 column.at_rest() if column.field.kind == codec.FLOAT else min(max(round(column.at_rest()), low), high)
             )
             numbers += [number] * column.signal.size
-        body = self.sync_bytes + struct.pack(self._format(columns), *numbers)
+        body: bytes = self.sync_bytes + struct.pack(self._format(columns), *numbers)
         checked = body[self.checked_from :]
         if self.crc:
             checksum = crc_of(self.crc.table(), checked)

@@ -297,15 +297,16 @@ def _checksum(driver: Frames) -> str:
             f"    uint32_t sum = 0;\n{each} sum {step} body[k];\n    return sum & {256**driver.checksum_size - 1:#x}UL;"
         )
     top = crc.width - 1
+    source, target = "bit" if crc.reflect_in else "(7 - bit)", f"({top} - bit)" if crc.reflects_out else "bit"
     lines = [
         f"    uint32_t crc = {crc.init:#x}UL, result = 0;",
         each + " {",
         "        for (int bit = 0; bit < 8; bit++) {",
-        f"            uint32_t carry = (crc >> {top} ^ (uint32_t)body[k] >> {'bit' if crc.reflect_in else '(7 - bit)'}) & 1;",
+        f"            uint32_t carry = (crc >> {top} ^ (uint32_t)body[k] >> {source}) & 1;",
         f"            crc = crc << 1 ^ (carry ? {crc.poly:#x}UL : 0);",
         "        }",
         "    }",
-        f"    for (int bit = 0; bit <= {top}; bit++) result |= (crc >> bit & 1) << {f'({top} - bit)' if crc.reflects_out else 'bit'};",
+        f"    for (int bit = 0; bit <= {top}; bit++) result |= (crc >> bit & 1) << {target};",
         f"    return result ^ {crc.xor_out:#x}UL;",
     ]
     return "\n".join(lines)

@@ -33,7 +33,8 @@ END, ESCAPE, ESCAPED_END, ESCAPED_ESCAPE = 0xC0, 0xDB, 0xDC, 0xDD
 LONGEST_SYNC = 8
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
-# body_size: of a received frame, with its sync bytes; 0 if there is none. checked_from: where the checksum's span starts.
+# body_size: of a received frame, with its sync bytes; 0 if there is none.
+# checked_from: where the checksum's span starts.
 STATE = layout(
     integers="framing order sync_size sequence_size checksum checksum_size checked_from body_size",
     fields=(FIELDS, 1),

@@ -62,7 +62,8 @@ class Mavlink(LockstepDriver):
 
     def read_signals(self, setup: Setup) -> list[Signal]:
         if self.role == HOST:
-            return [setup.signals.get(name, Signal(name)) for name in self.controls]
+            names = (*self.controls, "gate.armed") if self.controls else ()
+            return [setup.signals.get(name, Signal(name)) for name in names]
         return self._navigation(setup)
 
     def written_signals(self, setup: Setup) -> list[Signal]:
@@ -81,7 +82,7 @@ class Mavlink(LockstepDriver):
         return size(p.CONTROLS), size(p.SENSOR, *[p.GPS] * bool(_part(setup, "gnss")), *[p.STATE] * self.send_state)
 
     def prepare(self, setup: Setup, io: Record, state: Record) -> None:
-        self._check_parts(setup, int(io.n_inputs))
+        self._check_parts(setup, int(io.n_inputs) - 1)
         barometer, gnss = _part(setup, "barometer"), _part(setup, "gnss")
         state.lockstep = self.lockstep
         state.barometer_at = 0 if barometer else -1
@@ -90,10 +91,10 @@ class Mavlink(LockstepDriver):
             state.send_state, state.watchdog_ns = self.send_state, round(self.watchdog * 1e9)
             state.gnss_period_ns = round(1e9 / ((gnss and gnss.model.rate) or _USUAL_GNSS_RATE))
         elif gnss:
-            state.origin[:] = gnss.model.latitude, gnss.model.longitude, gnss.model.elevation
+            state.origin[:] = gnss.model.origin_latitude, gnss.model.origin_longitude, gnss.model.elevation
             state.east_radius, state.north_radius = gnss.model.radii()
 
-    def _check_parts(self, setup: Setup, n_inputs: int) -> None:
+    def _check_parts(self, setup: Setup, n_controls: int) -> None:
         if setup.units and (not _part(setup, "imu") or any(unit.parts.keys() - {"motor"} for unit in setup.units[1:])):
             raise ConfigError(
                 'needs one IMU, and takes one barometer and one GNSS receiver with it; write ["imu.body", ...]',
@@ -106,9 +107,9 @@ class Mavlink(LockstepDriver):
         if self.controls and self.role != HOST:
             raise ConfigError(f"is a host's key; read device.{setup.name}.controls instead", self.place("controls"))
         free = min((unit.address for unit in setup.motors), default=p.CHANNELS)
-        if self.role == HOST and n_inputs > free:
+        if self.role == HOST and n_controls > free:
             raise ConfigError(
-                f"has {n_inputs} values for {free} free channels; give fewer, or bridge the motors at later channels",
+                f"has {n_controls} values for {free} free channels; give fewer, or bridge the motors at later channels",
                 self.place("controls"),
             )
 

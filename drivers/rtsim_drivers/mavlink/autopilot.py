@@ -14,7 +14,7 @@ from rtsim.native.kernel import kernel
 from rtsim_drivers.mavlink import packet as p
 
 # barometer_at and gnss_at: as in the simulator, but in io.outputs, and with the position after the velocity.
-# origin: latitude, longitude and elevation. io.inputs holds the first controls.
+# origin: latitude, longitude and elevation. io.inputs, if not empty, holds the first controls and then gate.armed.
 STATE = layout(
     integers="barometer_at gnss_at lockstep heartbeat_ns",
     floats="east_radius north_radius",
@@ -30,13 +30,14 @@ _QUADROTOR, _GENERIC_AUTOPILOT, _STANDBY, _ACTIVE = 2, 0, 3, 4
 def encode(io: Record, state: Record) -> None:
     controls, motors, enabled = state.values, 0, 0
     for k in range(p.CHANNELS):
-        controls[k] = io.inputs[k] if k < io.n_inputs else 0.0
+        controls[k] = io.inputs[k] if k < io.n_inputs - 1 else 0.0
     for index in range(io.n_units):
         unit = io.units[index]
         if unit.has_motor:
             controls[unit.address] = unit.target / unit.torque_limit
             motors, enabled = motors + 1, enabled + unit.enabled
-    armed = io.condition == RUNNING and (enabled > 0 or motors == 0)
+    gate_open = io.inputs[io.n_inputs - 1] == 1 if io.n_inputs else True
+    armed = io.condition == RUNNING and gate_open and (enabled > 0 or motors == 0)
     mode = p.CUSTOM_MODE | p.ARMED * int(armed)
     p.put_heartbeat(io, state, _QUADROTOR, _GENERIC_AUTOPILOT, mode | p.HIL, _ACTIVE if armed else _STANDBY)
     start = p.begin(io, p.CONTROLS)

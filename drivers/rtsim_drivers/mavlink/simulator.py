@@ -20,9 +20,13 @@ from rtsim_drivers.mavlink import packet as p
 # barometer_at: pressure, temperature and altitude in io.inputs. gnss_at: latitude, longitude, altitude and velocity.
 # Either is -1 if there is no such sensor. io.outputs holds the controls, then whether they are armed.
 STATE = layout(
-    integers="barometer_at gnss_at gnss_period_ns send_state lockstep watchdog_ns heartbeat_ns gnss_ns controls_ns engaged",
+    integers="""
+        barometer_at gnss_at gnss_period_ns send_state lockstep watchdog_ns
+        heartbeat_ns gnss_ns controls_ns engaged
+    """,
     payload=(np.uint8, p.LONGEST),
     controls=(np.float64, p.CHANNELS),
+    no_fix=(np.float64, 6),
 )
 
 _NO_AUTOPILOT = 8
@@ -121,7 +125,7 @@ def encode(io: Record, state: Record) -> None:
     if state.watchdog_ns and io.clock_ns - state.controls_ns > state.watchdog_ns:
         _apply(io, state, False)
     imu = io.units[0]
-    fix = io.inputs[state.gnss_at :] if state.gnss_at >= 0 else io.inputs[len(io.inputs) - 6 :]
+    fix = io.inputs[state.gnss_at :] if state.gnss_at >= 0 else state.no_fix[:]
     p.put_heartbeat(io, state, 0, _NO_AUTOPILOT, 0, 0)
     if state.gnss_at >= 0 and io.clock_ns >= state.gnss_ns:
         state.gnss_ns = io.clock_ns + state.gnss_period_ns - io.clock_ns % state.gnss_period_ns

@@ -16,8 +16,9 @@ POLLS = (p.STATUS, p.CURRENTS, p.INSTANT_SPEEDS, p.ENCODERS)
 """The last completes a sample."""
 
 # plan: for each request of a cycle, board << 8 | command for a read, or the unit's index for a write.
+# driven: a bit for each unit that was enabled at the last `encode`.
 STATE = layout(
-    integers="n_steps step profile_speed profile_acceleration",
+    integers="n_steps step driven profile_speed profile_acceleration",
     floats="rad_per_count",
     plan=(np.int64, p.BOARDS * (2 + len(POLLS))),
     volts=(np.float64, p.BOARDS),
@@ -69,8 +70,9 @@ def encode(io: Record, state: Record) -> None:
     """A safe action does not wait its turn: a board takes packets in order, and its wire is full duplex."""
     for index in range(io.n_units):
         unit = io.units[index]
-        if unit.has_motor and not unit.enabled and unit.mode != unit.previous_mode:
+        if unit.has_motor and not unit.enabled and (state.driven >> index & 1 or unit.mode != unit.previous_mode):
             _write(io, state, unit)
+        state.driven = state.driven & ~(1 << index) | unit.enabled << index
     if not io.n_requests:
         state.step = 0
         _ask_next(io, state)

@@ -117,8 +117,8 @@ class Vesc(MotorDriver):
             for motor in setup.motors:
                 if POSITION in (motor.mode, motor.safe_mode) and not self.shaft_encoder:
                     raise ConfigError(
-                        f"{motor.parts['motor'].path} is to reach or hold a position, for which a VESC needs an encoder; "
-                        "give shaft_encoder = true if it has one",
+                        f"{motor.parts['motor'].path} is to reach or hold a position, for which a VESC needs an "
+                        "encoder; give shaft_encoder = true if it has one",
                         self.place("shaft_encoder"),
                     )
             return
@@ -126,6 +126,7 @@ class Vesc(MotorDriver):
         for unit in io.units[: len(setup.units)]:
             unit.torque_constant = unit.torque_constant or _TORQUE_CONSTANT
             unit.resistance = unit.resistance or _RESISTANCE
+            unit.supply_voltage = self.supply_voltage
             unit.torque_limit = min(unit.torque_limit, self.current_limit * unit.torque_constant)
             unit.watchdog_ns, unit.expiry_mode = round(self.watchdog * 1e9), COAST
 
