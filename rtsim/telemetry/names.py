@@ -23,7 +23,8 @@ def choose(signals: Sequence[Signal], patterns: Iterable[str] | None, place: Pla
     for pattern in [patterns] if isinstance(patterns, str) else patterns:
         found = {signal.name: signal for signal in signals if matches(signal.name, pattern)}
         if not found:
-            raise ConfigError(f'no signal matches "{pattern}"; {suggest(pattern, (s.name for s in signals))}', place)
+            known = {name for s in signals for name in (s.name, s.name.rpartition(".")[0], topic_of(s.name)) if name}
+            raise ConfigError(f'no signal matches "{pattern}"; {suggest(pattern, known)}', place)
         chosen |= found
     return list(chosen.values())
 

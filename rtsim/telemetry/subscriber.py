@@ -28,6 +28,14 @@ from rtsim.telemetry.names import matches, topic_of
 STALE_S = 1.0
 """A rig speaks several times a second in every state, so one that is silent for this long is not there."""
 
+_OPTIONS = {
+    zmq.LINGER: 0,
+    zmq.RCVHWM: 5000,
+    zmq.MAXMSGSIZE: LARGEST_MESH + 65536,
+    zmq.HEARTBEAT_IVL: 5000,  # ms; a PC that loses power closes no connection
+    zmq.HEARTBEAT_TIMEOUT: 20000,
+}
+
 _log = logging.getLogger("rtsim")
 
 
@@ -84,8 +92,8 @@ class Subscriber:
         self._rig = None if self._fixed else address
         keys = curve.load_keys(key, [server_key] if server_key else [])
         self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.SUB)
-        self._socket.linger, self._socket.rcvhwm, self._socket.maxmsgsize = 0, 5000, LARGEST_MESH + 65536
-        self._socket.heartbeat_ivl, self._socket.heartbeat_timeout = 5000, 20000  # a PC that lost power says nothing
+        for option, value in _OPTIONS.items():
+            self._socket.set(option, value)
         curve.secure_client(self._socket, keys)
         for prefix in (wire.INFO, wire.STATUS, wire.EVENT, wire.RUN, *self._prefixes()):
             self._socket.subscribe(prefix)

@@ -80,8 +80,8 @@ def test_a_choice_of_signals_and_rates(tmp_path):
     assert part["imu.tip.gyro"][:, 0].tolist() == [10.01, 10.01, 20.01, 20.01]
     with pytest.raises(ConfigError, match=r'did you mean "imu\.tip\.gyro"'):
         log["imu.tip.giro"]
-    with pytest.raises(ConfigError, match='no signal matches "nope"'):
-        LogSettings(signals=["nope"]).validate(make_info())
+    with pytest.raises(ConfigError, match='no signal matches "jiont"; did you mean "joint"'):
+        LogSettings(signals=["jiont"]).validate(make_info())
 
 
 def test_a_log_never_overwrites(tmp_path):
