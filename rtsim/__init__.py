@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from rtsim.multibody.scene import Scene
     from rtsim.params.errors import ConfigError
     from rtsim.params.param import Param
+    from rtsim.propagator.linearization import linearize
     from rtsim.propagator.simulator import Simulator
     from rtsim.rig.rig import Rig, load_rig
     from rtsim.service.client import Client, Refused
@@ -33,15 +34,50 @@ if TYPE_CHECKING:
         update,
     )
     from rtsim.systems.ports import DelayLine, Input, Output, State, output
+    from rtsim.systems.symbolic import equations
     from rtsim.systems.system import System
+    from rtsim.systems.view import View
     from rtsim.telemetry.reader import read_log
     from rtsim.telemetry.subscriber import Subscriber
     from rtsim.view.viewer import Viewer
 
 __all__ = [
-    "Client", "ConfigError", "Context", "DelayLine", "Diagram", "Input", "Output", "Param", "Plant", "Refused", "Rig",
-    "Scene", "SimulationFault", "Simulator", "State", "Subscriber", "System", "Viewer", "__version__",
-    "after_derivative", "after_step", "before_derivative", "before_step", "constraint", "derivative", "hold",
-    "initialize", "load_rig", "output", "projection", "publish", "read_log", "sample", "update",
+    "Client",
+    "ConfigError",
+    "Context",
+    "DelayLine",
+    "Diagram",
+    "Input",
+    "Output",
+    "Param",
+    "Plant",
+    "Refused",
+    "Rig",
+    "Scene",
+    "SimulationFault",
+    "Simulator",
+    "State",
+    "Subscriber",
+    "System",
+    "View",
+    "Viewer",
+    "__version__",
+    "after_derivative",
+    "after_step",
+    "before_derivative",
+    "before_step",
+    "constraint",
+    "derivative",
+    "equations",
+    "hold",
+    "initialize",
+    "linearize",
+    "load_rig",
+    "output",
+    "projection",
+    "publish",
+    "read_log",
+    "sample",
+    "update",
 ]  # fmt: skip
 __getattr__ = lazy_names(__name__)

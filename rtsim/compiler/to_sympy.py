@@ -42,19 +42,35 @@ def _operations(sympy: Any) -> dict[str, Any]:
     }
 
 
+def _indicators(sympy: Any) -> dict[str, Any]:
+    """Conditions as numbers, 1 or 0. SymPy takes exponential time over a condition that holds a Piecewise."""
+    return {
+        "lt": lambda a, b: sympy.Heaviside(b - a, 0, evaluate=False),
+        "le": lambda a, b: sympy.Heaviside(b - a, 1, evaluate=False),
+        "eq": lambda a, b: sympy.KroneckerDelta(a, b, evaluate=False),
+        "ne": lambda a, b: 1 - sympy.KroneckerDelta(a, b, evaluate=False),
+        "and": operator.mul,
+        "or": lambda a, b: a + b - a * b,
+        "not": lambda a: 1 - a,
+        "select": lambda condition, a, b: condition * a + (1 - condition) * b,
+    }
+
+
 def to_sympy(values: Any, names: Mapping[Sym, Any] | None = None) -> Any:
     """A SymPy expression for a value, or a list of them for a sequence.
 
     `names` gives nodes a name or a SymPy value. Other free variables keep their own name, and slot n is `mem_n`.
     """
     sympy = require("sympy", "symbolic", "symbolic evaluation")
-    operations = _operations(sympy)
+    operations, indicators = _operations(sympy), _indicators(sympy)
+    piecewise: set[int] = set()
     done = {node.id: sympy.Symbol(n, real=True) if isinstance(n, str) else n for node, n in (names or {}).items()}
 
     def number(value: Any) -> Any:
         if type(value) is not Sym:
             return sympy.Integer(int(value)) if float(value).is_integer() else sympy.Float(float(value))
-        return sympy.Piecewise((1, done[value.id]), (0, True)) if value.op in TRUTH_VALUED else done[value.id]
+        is_condition = value.op in TRUTH_VALUED and value.id not in piecewise
+        return sympy.Piecewise((1, done[value.id]), (0, True)) if is_condition else done[value.id]
 
     def convert(node: Sym) -> Any:
         if node.op == "const":
@@ -62,15 +78,20 @@ def to_sympy(values: Any, names: Mapping[Sym, Any] | None = None) -> Any:
         if node.op in ("symbol", "load"):
             return sympy.Symbol(node.data if node.op == "symbol" else f"mem_{node.data}", real=True)
         if node.op == "lookup":
-            pieces = [(value, number(node.args[0]) < i + 1) for i, value in enumerate(node.data.values)]
-            return sympy.Piecewise(*pieces[:-1], (pieces[-1][0], True))
+            index, table = number(node.args[0]), node.data.values
+            steps = [(table[i] - table[i - 1]) * indicators["le"](i, index) for i in range(1, len(table))]
+            return sympy.Add(table[0], *steps)
         if node.op not in operations:
             raise TraceError("a delay line, or a model that runs as Python, has no symbolic form")
         conditions = len(node.args) if node.op in ("and", "or", "not") else int(node.op == "select")
+        if node.op in indicators and (node.args[0] if node.op == "select" else node).id in piecewise:
+            return indicators[node.op](*map(number, node.args))
         return operations[node.op](*(done[a.id] if i < conditions else number(a) for i, a in enumerate(node.args)))
 
     for node in cone(values, (names or {}).keys()):
         if node.id not in done:
+            if node.op in ("select", "lookup") or any(arg.id in piecewise for arg in node.args):
+                piecewise.add(node.id)
             done[node.id] = convert(node)
 
     def shaped(value: Any) -> Any:

@@ -210,3 +210,13 @@ def test_machine_code_is_cached_by_content_and_a_damaged_entry_is_rebuilt(tmp_pa
     for entry in entries:
         entry.write_bytes(entry.read_bytes()[:100])
     assert compiled([Graph().load(0) * 3], 1)([5.0]) == 15
+
+
+def test_nested_branches_have_a_sympy_form():
+    def nested(x):
+        return np.clip(np.interp(np.clip(x, -1, 1), [-2, 0, 0.5, 2], [3, -1, 2, 0]), -0.5, 1.5)
+
+    x, a = Graph().load(0), sympy.Symbol("a", real=True)
+    formula = to_sympy(nested(x), {x: a})
+    for point in (-3, -0.4, 0, 0.3, 0.5, 0.9):
+        assert float(formula.subs(a, point).doit()) == pytest.approx(nested(point))
