@@ -70,7 +70,7 @@ def _program_slots(devices: Sequence[Device], program: Program, machine: Machine
                 raise ConfigError(f'cannot send the signal "{wanted.name}"; {why}', device.driver.place())
             read[signal.name] = program.row.start + signal.column
         written |= {signal.name: program.external_slot(signal.name) for signal in device.writes}
-    return Slots(machine.mem, read, written, program.fault_slots)
+    return Slots(machine.mem, read, written, {})
 
 
 def _round_trips(counts: Words) -> dict[str, Any]:
@@ -118,6 +118,11 @@ class LinkBank:
     def buffers(self) -> list[np.ndarray[Any, Any]]:
         """The memory that the tick touches, for locking."""
         return [self.state, self._records.view(np.uint8), *(link.block.data for link in self._links)]
+
+    @property
+    def blocks(self) -> list[np.ndarray[Any, Any]]:
+        """The memory that `checkpoint` copies, in its order."""
+        return [link.block.data for link in self._links]
 
     def open(self, wait_for_ports: bool = False, cancelled: Callable[[], bool] = lambda: False) -> None:
         """Open every port, then configure every device. If that fails or is cancelled, all are closed again."""

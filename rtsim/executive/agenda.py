@@ -23,7 +23,8 @@ NOW = -1
 """The tick of a command that is not scheduled."""
 
 # Kinds of reply. Its `time_ns` holds the request's number.
-DONE, SCHEDULED, VALUES, TOO_LATE, FULL, CANCELLED, FAULT_LATCHED, NOT_RUNNING, GATE_REFUSES, STATE = np.arange(1, 11)
+STATE, DONE, SCHEDULED, VALUES = np.arange(4)
+TOO_LATE, FULL, NO_ROOM, CANCELLED, FAULT_LATCHED, NOT_RUNNING, GATE_REFUSES = np.arange(4, 11)
 """A GATE_REFUSES has the gate's code as its value. A STATE answers no request; its value is made by `_state`."""
 ARMED_BIT, PAUSED_BIT, FAULT_SHIFT = 1, 2, 2
 
@@ -57,13 +58,14 @@ def announce(x: Executive) -> None:
 
 
 @kernel
-def change(x: Executive, m: Machine, code: int, index: int, value: float) -> None:
+def change(x: Executive, m: Machine, code: int, index: int, value: float) -> bool:
     core = x.core[0]
     payload = view(address_of(x.timespec), 1, np.float64)
     payload[0] = value
     push(x.journal, np.int64(body.APPLIED), code, core.tick, np.int64(0), index, address_of(payload), np.int64(8))
-    body.apply(core, m, code, index, value)
+    done = body.apply(core, m, code, index, value)
     announce(x)
+    return done
 
 
 @kernel
@@ -114,7 +116,7 @@ def _cancel(x: Executive) -> None:
 def _carry_out(x: Executive, m: Machine, operation: Fields) -> None:
     core, pace, agenda = x.core[0], x.pace[0], x.agenda[0]
     request, code, index = operation.request, operation.code, operation.index
-    value, last = operation.value, operation.last
+    value, last, outcome = operation.value, operation.last, DONE
     if code == body.ARM:  # this request takes the place of one that waits, and keeps its patience
         if agenda.arming:
             _reply(x, CANCELLED, agenda.arming_request, index)
@@ -139,11 +141,12 @@ def _carry_out(x: Executive, m: Machine, operation: Fields) -> None:
         if code == body.RESET:
             pace.forgiven_overruns, pace.consecutive_overruns = pace.overruns, 0
             _cancel(x)  # an arming that was scheduled before the fault must not follow it
-        elif code != body.WRITE:
+        elif code != body.WRITE and code != body.INJECT:
             _end_arming(x, CANCELLED, index)
-        change(x, m, code, index, value)
+        if not change(x, m, code, index, value):
+            outcome = NO_ROOM
     if last:
-        _reply(x, DONE, request, index)
+        _reply(x, outcome, request, index)
 
 
 @kernel

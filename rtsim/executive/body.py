@@ -11,12 +11,14 @@ import numpy as np
 
 from rtsim.devices import codec
 from rtsim.devices import step as devices
+from rtsim.devices.pipe import UNPLUG
 from rtsim.executive.profile import ACT, INTEGRATE, OBSERVE, RECEIVE, ROW, SEND, lap
 from rtsim.executive.state import MODEL, NO_FAULT, Fields
 from rtsim.native.kernel import kernel
 from rtsim.native.queue import Words
+from rtsim.propagator import injection
 from rtsim.propagator import step as models
-from rtsim.propagator.machine import Floats, Machine
+from rtsim.propagator.machine import SEED, Floats, Machine
 
 # Kinds of journal record.
 APPLIED = 32
@@ -27,9 +29,13 @@ IDLE = 34
 """A call of `idle`: `time_ns` is the host's time."""
 SKIPPED = 35
 """`value` time slots were dropped before this tick. No call goes with it."""
+CHECKPOINTED = 36
+"""The checkpoint of this tick holds the effect of every record before this one."""
 
 # Codes that `apply` takes.
-WRITE, ARM, DISARM, FAULT, RESET, START, PAUSE = range(1, 8)
+WRITE, ARM, DISARM, FAULT, RESET, START, PAUSE, INJECT = range(1, 9)
+
+_BOTH_WAYS = 3
 
 
 @kernel
@@ -47,8 +53,13 @@ def _latch(core: Fields, cause: int, value: float) -> None:
 
 
 @kernel
-def apply(core: Fields, m: Machine, code: int, index: int, value: float) -> None:
-    """Make one change between two ticks. `index` is a WRITE's slot, or a FAULT's cause."""
+def apply(core: Fields, m: Machine, code: int, index: int, value: float) -> bool:
+    """Make one change between two ticks. False if there was no room for it.
+
+    `index` is a WRITE's slot, a FAULT's cause, or the count of faults that WRITEs have staged for an INJECT.
+    """
+    if code == INJECT:
+        return injection.add(m.mem[core.injector_slot :], index)
     armed = core.armed != 0
     if code == WRITE:
         m.mem[index] = value
@@ -68,6 +79,26 @@ def apply(core: Fields, m: Machine, code: int, index: int, value: float) -> None
         core.paused = 1
         armed = armed and not core.live_motors
     _set_armed(core, m.mem, armed)
+    return True
+
+
+@kernel
+def _fault_links(core: Fields, mem: Floats, bank: Words) -> None:
+    """Give the links the injected faults that are now active, and no others."""
+    block = mem[core.injector_slot :]
+    block[injection.LINKS_CHANGED] = 0.0
+    for device in range(core.devices):
+        for kind in range(UNPLUG + 1):
+            devices.set_link_fault(bank, device, np.int64(_BOTH_WAYS), kind, 0.0, device)
+    at = injection.FAULTS
+    while at < injection.FAULTS + block[injection.USED]:
+        fault = injection.fault_at(block, at)
+        if fault.active and fault.kind == injection.LINK:
+            seed = int(mem[SEED]) + int(fault.key) + core.tick
+            device, directions, kind = -1 - int(fault.slot), int(fault.directions), int(fault.link_fault)
+            if 0 <= device < core.devices and 0 <= kind <= UNPLUG:
+                devices.set_link_fault(bank, device, directions, kind, fault.value, seed)
+        at += injection.size_of(fault)
 
 
 @kernel
@@ -80,7 +111,7 @@ def _judge(core: Fields, m: Machine, bank: Words) -> None:
         else:
             _latch(core, np.int64(MODEL), 0.0)
         _set_armed(core, m.mem, np.bool_(False))
-    if core.has_devices:
+    if core.devices:
         devices.set_condition(bank, codec.FAULTED if core.fault else codec.PAUSED if core.paused else codec.RUNNING)
         if core.must_stop:
             devices.stop(bank)
@@ -91,7 +122,7 @@ def _judge(core: Fields, m: Machine, bank: Words) -> None:
 def run_tick(core: Fields, m: Machine, bank: Words, laps: Words, now_ns: int, on_time: bool) -> None:
     """One tick. It leaves its signals in the program's row."""
     tick = core.tick
-    if core.has_devices:
+    if core.devices:
         devices.receive(bank, tick, now_ns)
     lap(laps, RECEIVE)
     models.observe(m)  # sensors sample
@@ -101,7 +132,9 @@ def run_tick(core: Fields, m: Machine, bank: Words, laps: Words, now_ns: int, on
     models.write_row(m)
     lap(laps, ROW)
     _judge(core, m, bank)
-    if core.has_devices:
+    if core.devices:
+        if core.injector_slot and m.mem[core.injector_slot + injection.LINKS_CHANGED]:
+            _fault_links(core, m.mem, bank)
         devices.send(bank, tick, now_ns, on_time)
     lap(laps, SEND)
     models.integrate(m)  # last, so that the latency of I/O does not depend on the plant's size

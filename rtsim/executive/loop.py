@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from rtsim.devices.bank import Bank
 from rtsim.executive import agenda, body, histogram, pacing, profile, state, tick
+from rtsim.executive.core import Motors, new_core, pack_checkpoint
 from rtsim.executive.settings import ExecutiveSettings
 from rtsim.executive.state import MAX_OPERATIONS, NEVER, OPERATION, Executive, shared
 from rtsim.native import queue
@@ -48,16 +49,6 @@ class Operation(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Motors:
-    """What the tick must know of the gate."""
-
-    armed_slot: int
-    refusal_slot: int
-    real: bool = False
-    lockstep: bool = False
-
-
-@dataclass(frozen=True)
 class Plan:
     """How a run begins and ends."""
 
@@ -80,25 +71,30 @@ class Loop:
         width += len(TIMING_SIGNALS)
         ring_bytes = min(max(8 * width * _RING_SECONDS * settings.rate, _LEAST_RING_BYTES), _MOST_RING_BYTES)
         self.ring = Ring(width, int(ring_bytes // (8 * width + 16)))
+        journal, core = queue.make_queue(_JOURNAL_BYTES), new_core(program, self.machine, motors, len(devices))
+        self.bank = Bank(devices, program, self.machine, journal, paced=not plan.fast)
+        pieces = [core, self.machine.mem, *self.bank.blocks]
+        self._checkpoint_sizes = core.nbytes, self.machine.mem.nbytes, sum(b.nbytes for b in self.bank.blocks)
         self.x = x = Executive(
-            core=shared(1, state.CORE),
+            core=core,
             pace=shared(1, state.PACE),
             agenda=shared(1, state.AGENDA),
             schedule=shared(2 * MAX_OPERATIONS, OPERATION),
             flags=shared(state.FLAG_WORDS),
             commands=queue.make_queue(2 * MAX_OPERATIONS * OPERATION.itemsize),
             replies=queue.make_queue((1 << 20) + MAX_UNANSWERED * 8 * width),
-            journal=queue.make_queue(_JOURNAL_BYTES),
+            journal=journal,
             inbox=shared(4 + MAX_OPERATIONS * OPERATION.itemsize // 8),
             timespec=shared(2),
             row=shared(width, np.float64),
             lateness=shared(histogram.WORDS),
             work=shared(histogram.WORDS),
             laps=shared(profile.WORDS),
+            pieces=np.array([(piece.ctypes.data, piece.nbytes) for piece in pieces], np.int64).reshape(-1),
+            checkpoint=shared(sum(piece.nbytes for piece in pieces) // 8 + 1),
         )
         self.core, self.pace, self.agenda = (array.view(np.recarray)[0] for array in (x.core, x.pace, x.agenda))
-        self.bank = Bank(devices, program, self.machine, x.journal, paced=not plan.fast)
-        self._set_up_core(motors, plan, bool(devices))
+        self.core.paused = plan.paused
         self._set_up_pace(plan)
         self.agenda.end_tick = NEVER if plan.ticks is None else plan.ticks
         self.agenda.pause_tick, self.agenda.end_on_fault = NEVER, plan.end_on_fault
@@ -107,14 +103,6 @@ class Loop:
         self._compile()
         if plan.arm and motors.real:
             self.submit(0, [self.arming(wait=True, insist=True)])
-
-    def _set_up_core(self, motors: Motors, plan: Plan, has_devices: bool) -> None:
-        core = self.core
-        core.step_ns, core.row_start, core.has_devices = self.settings.step_ns, self.program.row.start, has_devices
-        core.armed_slot, core.refusal_slot = motors.armed_slot, motors.refusal_slot
-        core.real_motors, core.live_motors = motors.real, motors.real and not motors.lockstep
-        core.paused = plan.paused
-        core.armed = self.machine.mem[motors.armed_slot] = not motors.real
 
     def _set_up_pace(self, plan: Plan) -> None:
         pace, settings = self.pace, self.settings
@@ -173,6 +161,18 @@ class Loop:
     def halt(self, cause: int) -> None:
         """Latch a fault, ahead of every queued command."""
         self.x.flags[state.HALT] = self.x.flags[state.HALT] or cause
+
+    def checkpoint(self, wanted: bool) -> tuple[int, bytes] | None:
+        """Ask for one, or collect the one that was asked for: a tick, and the state before it ran."""
+        flags = self.x.flags
+        if flags[state.CHECKPOINT] != state.TAKEN:
+            if wanted and not flags[state.CHECKPOINT]:
+                flags[state.CHECKPOINT] = state.WANTED
+            return None
+        core, mem, devices, _ = np.split(self.x.checkpoint.view(np.uint8), np.cumsum(self._checkpoint_sizes))
+        taken = pack_checkpoint(self.program, core.view(state.CORE), mem.view(np.float64), devices.tobytes())
+        flags[state.CHECKPOINT] = 0
+        return taken
 
     def end(self) -> None:
         self.x.flags[state.END] = 1

@@ -24,13 +24,16 @@ NEVER = 2**62
 # Why a fault is latched.
 NO_FAULT, MODEL, ESTOP, OVERRUNS, CONSECUTIVE_OVERRUNS, LATENESS, NOT_ARMED, SUPERVISOR_SILENT, OUTSIDE = range(9)
 
-# Indices into `flags`, each with one writer and read with `load_acquire`.
+# Indices into `flags`, read with `load_acquire`.
 END = 0
 """Anyone sets it to 1, to end the run."""
 HALT = 1
 """The supervisor sets it to the cause of a fault, which bypasses the queue of commands. The tick takes it."""
 SUPERVISOR_BEAT = 2
 """The host time at which the supervisor was last alive; 0 when there is none to watch."""
+CHECKPOINT = 3
+"""The supervisor sets it to WANTED, the tick then to TAKEN, and the supervisor back to 0."""
+WANTED, TAKEN = 1, 2
 PASSES = 8
 """Counts the tick's passes through its loop, running or not."""
 FLAG_WORDS = 16
@@ -55,7 +58,8 @@ CORE = _words(
     "row_start",
     "real_motors",
     "live_motors",  # real, and not in lockstep
-    "has_devices",
+    "devices",  # how many
+    "injector_slot",  # 0 if there is none
     floats=("fault_value",),
 )
 
@@ -121,6 +125,9 @@ class Executive(NamedTuple):
     lateness: Words
     work: Words
     laps: Words
+    pieces: Words
+    """The address and size of each piece of memory that a checkpoint copies."""
+    checkpoint: Words
 
 
 def shared(count: int, dtype: Any = np.int64) -> NDArray[Any]:

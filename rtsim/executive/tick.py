@@ -11,7 +11,7 @@ import numpy as np
 from rtsim.devices import step as devices
 from rtsim.executive import body, histogram, pacing, profile
 from rtsim.executive.agenda import announce, change, serve_commands
-from rtsim.executive.state import END, PASSES, SUPERVISOR_BEAT, SUPERVISOR_SILENT, Executive
+from rtsim.executive.state import CHECKPOINT, END, PASSES, SUPERVISOR_BEAT, SUPERVISOR_SILENT, TAKEN, WANTED, Executive
 from rtsim.native.intrinsics import address_of, call, copy_bytes, load_acquire, store_release
 from rtsim.native.kernel import kernel
 from rtsim.native.queue import Words, push, room
@@ -39,7 +39,7 @@ def run(x: Executive, m: Machine, bank: Words, ring: Words) -> None:
             on_time = _begin_tick(x, now)
             body.run_tick(core, m, bank, x.laps, now, on_time)
             _end_tick(x, m, ring, now)
-        elif core.has_devices and (core.paused or core.must_stop):
+        elif core.devices and (core.paused or core.must_stop):
             _note(x, np.int64(body.IDLE), now, np.int64(0))
             body.idle(core, m, bank, now)
     devices.stop(bank)
@@ -71,7 +71,7 @@ def _wait(x: Executive, bank: Words, ring: Words) -> tuple[int, bool]:
         if slept:
             pacing.adapt_spin(pace, now)
         now = pacing.spin(pace, x.timespec)
-    if due and core.has_devices and not devices.lockstep_ready(bank, now):
+    if due and core.devices and not devices.lockstep_ready(bank, now):
         devices.wait(bank, now + LONGEST_WAIT_NS)
         due = False
     return now, due
@@ -105,7 +105,14 @@ def _begin_tick(x: Executive, now_ns: int) -> bool:
         pace.first_tick_ns = pace.first_tick_ns or now_ns
     pace.last_tick_ns = now_ns
     on_time = pacing.may_send(pace, now_ns)
-    if x.core[0].has_devices:
+    if load_acquire(x.flags, CHECKPOINT) == WANTED:
+        at = address_of(x.checkpoint)
+        for piece in range(0, len(x.pieces), 2):
+            copy_bytes(at, x.pieces[piece], x.pieces[piece + 1])
+            at += x.pieces[piece + 1]
+        _note(x, np.int64(body.CHECKPOINTED), now_ns, np.int64(0))
+        store_release(x.flags, CHECKPOINT, TAKEN)
+    if x.core[0].devices:
         _note(x, np.int64(body.TICK), now_ns, np.int64(on_time))
     profile.lap(x.laps, profile.COMMANDS)
     return on_time

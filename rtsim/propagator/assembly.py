@@ -15,7 +15,7 @@ import numpy as np
 from rtsim.compiler import Store, Sym, substitute
 from rtsim.native.kernel import Entry
 from rtsim.params.errors import Problems
-from rtsim.propagator import exchange
+from rtsim.propagator import exchange, injection
 from rtsim.propagator import machine as k
 from rtsim.propagator.clocks import Clock, Clocks
 from rtsim.propagator.jobs import Job, find_jobs
@@ -85,6 +85,7 @@ class Assembly:
         self.signals: dict[str, Signal] = {}
         self.ports: dict[str, Found] = {}
         self.row = slice(0, 0)
+        self.injector_slot: int | None = None
         self.handles: dict[int, str] = {}
         """The abstract state that each handle stands for at the start."""
         self.given_slots: dict[Clock, int] = {}
@@ -109,6 +110,8 @@ class Assembly:
         self._given_times()
         self._witnesses()
         self._row(signals, injected)
+        if injected:
+            self._injector()
         for leaf in self.context.flat.leaves.values():  # a wire that nothing reads is checked too
             for name in leaf.wires:
                 if not leaf.members.inputs[name].abstract:
@@ -285,6 +288,15 @@ class Assembly:
         start = self.layout.reserve(len(row))
         self.row = slice(start, start + len(row))
         self.lists[k.ROW_LIST].append(Step(k.ALWAYS, self._function(store_all(start, row))))
+
+    def _injector(self) -> None:
+        block = np.zeros(injection.BLOCK_SIZE)
+        block[injection.NEXT_NS] = np.inf
+        self.injector_slot = slot = self.layout.hold(block)
+        calls = (injection.BEGIN, injection.REMEMBER, injection.SHOW)
+        begin, remember, show = (Step(k.ALWAYS, injection.INJECT, 4 * slot + call) for call in calls)
+        self.lists[k.ACT_LIST] = [begin, *self.lists[k.ACT_LIST], remember]
+        self.lists[k.ROW_LIST].append(show)
 
     def share_derivative(self) -> None:
         """Compile the derivative's work once: a function that needs much of it runs it, and loads what it needs."""

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from rtsim.params import ANY_UNIT, Param, Parameterized, Table, to_si
-from rtsim.params.errors import ConfigError, Problems, suggest
+from rtsim.params.errors import ConfigError, Problem, Problems, suggest
 from rtsim.propagator import injection as j
 from rtsim.propagator.machine import Floats
 from rtsim.systems.signal import Signal
@@ -104,12 +104,18 @@ class _Span(NamedTuple):
 class Injector:
     """Knows where a program's faults go. A rig tells it of the motors and links."""
 
-    def __init__(self, program: Program, slot: int, twins: Mapping[str, list[str]]) -> None:
+    def __init__(self, program: Program, slot: int) -> None:
         self.slot = slot
+        """Where its block starts in `mem`."""
         self.motors: dict[str, MotorTarget] = {}
         self.links: dict[str, LinkTarget] = {}
         self._program = program
-        self._twins = twins
+        ports = {name: (found.key, found.element) for name, found in program.ports.items()}
+        barred = {key for name, (key, _) in ports.items() if name not in program.fault_slots}
+        names: dict[object, list[str]] = {}
+        for name in program.fault_slots:
+            names.setdefault(ports[name], []).append(name)
+        self._twins = {name: names[ports[name]] for name in program.fault_slots if ports[name][0] not in barred}
         """For each signal that may take a fault, all the names of its port."""
 
     def ticks(self, seconds: float) -> int:
@@ -117,10 +123,11 @@ class Injector:
 
     def encode(self, fault: Fault) -> tuple[list[tuple[int, float]], int]:
         """The writes that stage a fault, and the count of records to pass to `injection.add`."""
-        problems, found = Problems(), []
-        with problems.gather(fault.place("target")):
+        try:
             found = list(self._records(fault))
-        problems.raise_if_any()
+        except ConfigError as error:
+            here = fault.place("target")
+            raise ConfigError(p if p.place.key else Problem(p.message, here) for p in error.problems) from None
         if len(found) > j.MOST_STAGED:
             raise ConfigError(f"covers over {j.MOST_STAGED} signals or values; split it", fault.place("target"))
         single = fault.kind == "spike" and fault.probability is None

@@ -75,7 +75,7 @@ def add(block: Floats, count: int) -> bool:
     fits = needed <= CAPACITY + (MOST_STAGED * FAULT_SIZE if fault_at(block, staged.start).kind >= CLEAR else 0)
     for at in staged:
         if fits:
-            copy_bytes(address_of(block) + 8 * (FAULTS + int(block[USED])), address_of(block) + 8 * at, FAULT.itemsize)
+            copy_bytes(address_of(block) + 8 * (FAULTS + int(block[USED])), address_of(block) + 8 * at, 8 * FAULT_SIZE)
             block[USED] += size_of(fault_at(block, at))
             block[NEXT_NS] = 0.0
         block[at : at + FAULT_SIZE] = 0.0

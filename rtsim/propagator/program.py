@@ -14,6 +14,7 @@ import numpy as np
 from rtsim.compiler import MachineCode
 from rtsim.params.errors import ConfigError, suggest
 from rtsim.propagator import machine as k
+from rtsim.propagator.faults import Fault, Injector
 from rtsim.propagator.layout import HANDLE, Region
 from rtsim.propagator.machine import Floats, Machine, Words
 from rtsim.propagator.python_models import PythonModels
@@ -42,6 +43,7 @@ class Program:
         self.regions = assembly.layout.regions
         self.fault_slots = assembly.tracing.fault_slots
         """For each signal that a fault may touch, the first slots of its scale and of its offset."""
+        self.injector = None if assembly.injector_slot is None else Injector(self, assembly.injector_slot)
         self.report = list(assembly.placements.of.values())
         """How each model runs. `str()` of an item is a line for people."""
         self.forced = {
@@ -70,6 +72,12 @@ class Program:
             for name in leaf.members.params:
                 if leaf.key(name) in self.context.values and ("value", leaf.key(name)) not in assembly.tracing.memo:
                     raise _folded(leaf.key(name), name)
+
+    def include(self, fault: Fault) -> None:
+        """Make a fault a part of every run. This is for whoever builds the program, before its first machine."""
+        if self.injector is None:
+            raise ConfigError("there is no signal to inject a fault into; add a model or a part")
+        self.injector.add(self._image, fault)
 
     def new_machine(self) -> Machine:
         """Memory for one run, with every page touched. Keep the program for as long as the machine is used."""

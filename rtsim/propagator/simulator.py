@@ -15,6 +15,7 @@ from rtsim.params.errors import ConfigError, suggest
 from rtsim.propagator import machine as k
 from rtsim.propagator import step
 from rtsim.propagator.build import build_program
+from rtsim.propagator.faults import Fault
 from rtsim.propagator.layout import HANDLE
 from rtsim.propagator.machine import Floats
 from rtsim.propagator.program import Program
@@ -182,6 +183,17 @@ class Simulator:
             self.machine.mem[slot] = number
         self.machine.words[k.FRESH] = 0
         self._row_is_fresh = False
+
+    def inject(self, target: str, kind: str, /, **options: Any) -> None:
+        """Inject a fault into a rig's signal, part or motor. The options are the keys of a `[fault.NAME]` table."""
+        fault, injector = Fault.of(target, kind, options), self.program.injector
+        if injector is None:
+            raise ConfigError("faults go into the signals of a rig; simulate one from load_rig, or use set")
+        if target in injector.links and kind != "clear":
+            raise ConfigError(f"a Simulator opens no link, so {target} takes no fault; run the rig with rtsim run")
+        if fault.at is not None and injector.ticks(fault.at) * self.program.step_ns < self.machine.words[k.NOW]:
+            raise ConfigError(f"the time is {self.time:g} s, which is past {fault.at:g} s; leave out at, for now")
+        injector.add(self.machine.mem, fault)
 
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(self.program.checkpoint(self.machine), self._models.save() if self._models else None)

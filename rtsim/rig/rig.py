@@ -17,6 +17,7 @@ from rtsim.propagator import build_program
 from rtsim.rig.assembly import Assembly
 from rtsim.rig.control import ControlSettings
 from rtsim.rig.entries import subtable
+from rtsim.rig.faults import include_faults
 from rtsim.rig.snapshot import Snapshot, is_bundle, open_bundle
 from rtsim.rig.sources import gather_sources
 from rtsim.rig.tables import FORMAT, NAMED
@@ -78,6 +79,7 @@ class Rig:
                 injectable=True,
             )
         problems.raise_if_any()
+        self.faults = include_faults(document, assembly, self.program, problems)
         self.sources = gather_sources(document, assembly)
         """Every file that the rig needs in order to run, as it was read."""
         info = self.info()

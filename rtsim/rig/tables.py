@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from rtsim.params import Param, Parameterized
 from rtsim.params.errors import ConfigError
+from rtsim.propagator.faults import Fault
 
 FORMAT = 1
 
@@ -94,5 +95,5 @@ class Safety(Parameterized):
     )
 
 
-NAMED: dict[str, type[Parameterized]] = {"trip": Trip}
+NAMED: dict[str, type[Parameterized]] = {"trip": Trip, "fault": Fault}
 """The other kinds of `[kind.NAME]` table."""

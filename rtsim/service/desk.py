@@ -20,12 +20,10 @@ from rtsim.executive.state import MAX_OPERATIONS, NEVER
 from rtsim.native.queue import Record
 from rtsim.params import to_si
 from rtsim.params.errors import ConfigError, Place, Problems, suggest
+from rtsim.propagator.faults import Fault
 from rtsim.service.protocol import Refused
 from rtsim.service.server import Request
 from rtsim.service.session import Session, check_speed
-
-Injector = Callable[[str, str, dict[str, Any], int | None], Sequence[Operation]]
-"""(target, kind, settings, the tick if it is scheduled) -> the operations that start the fault."""
 
 _MOST_NAMES, _MOST_PATTERNS, _LONGEST_NAME = 4096, 16, 200
 _MOST_PROBLEMS = 5
@@ -52,7 +50,6 @@ class Desk:
     )  # fmt: skip
 
     def __init__(self, session: Session) -> None:
-        self.injector: Injector | None = None
         self._session, self._loop, self._program = session, session.loop, session.loop.program
         self._commands: dict[int, _Command] = {}
         self._in_flight = self._last_number = 0
@@ -101,6 +98,7 @@ class Desk:
         return {
             agenda.TOO_LATE: f"tick {reply.value} has passed, and the next is {reply.tick}; schedule it earlier",
             agenda.FULL: f"at most {MAX_OPERATIONS} values can be scheduled; wait, or cancel them",
+            agenda.NO_ROOM: "there is no room for another fault; clear some, or shorten a delay",
             agenda.CANCELLED: "a later command took its place",
             agenda.FAULT_LATCHED: f"a fault is latched ({self._session.fault or 'just now'}); reset it first",
             agenda.NOT_RUNNING: "real motors are armed only while the rig runs; start it first",
@@ -237,14 +235,15 @@ class Desk:
         at: object = None,
         tick: object = None,
     ) -> None:
-        settings = settings or {}
-        if not (isinstance(target, str) and isinstance(kind, str) and isinstance(settings, dict)):
-            raise ConfigError("give a target and a kind as text, and the settings as a map")
-        if self.injector is None:
-            raise Refused("this rig has no fault injector")
-        due = self._tick_of(at, tick)
-        text = f"inject {target} {kind} {_spell(settings)}".rstrip()
-        self._submit(_Command(request, text), self.injector(target, kind, settings, due), due)
+        if not isinstance(settings, dict | None):
+            raise ConfigError("give the settings as a map")
+        options, injector = dict(settings or {}), self._program.injector
+        due, fault = self._tick_of(options.pop("at", at), tick), Fault.of(target, kind, options)
+        if injector is None:
+            raise ConfigError("this rig has no signal to inject a fault into")
+        writes, count = injector.encode(fault)
+        operations = [*(Operation(body.WRITE, slot, number) for slot, number in writes), Operation(body.INJECT, count)]
+        self._submit(_Command(request, f"inject {fault}"), operations, due)
 
     def arm(self, request: Request, at: object = None, tick: object = None, wait: object = False) -> None:
         """Nobody is there to hear the refusal of an arming that comes later, so that is a fault."""

@@ -17,10 +17,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rtsim.executive import agenda, state
+from rtsim.executive.core import Motors
 from rtsim.executive.gate import ARMED
 from rtsim.executive.link import Closed, Link
-from rtsim.executive.loop import Loop, Motors, Plan
+from rtsim.executive.loop import Loop, Plan
 from rtsim.executive.process import ExecutiveProcess
+from rtsim.executive.replay import describe_for_replay
 from rtsim.native import queue
 from rtsim.params.errors import ConfigError
 from rtsim.service.protocol import Message
@@ -79,6 +81,9 @@ class Session:
         self._reason: str | None = None
         self._devices: Message = {}
         self._realtime: Message | None = None
+        planned = [(round((f.at or 0) * rig.executive.rate), f"inject {f} (fault.{n})") for n, f in rig.faults.items()]
+        self._planned = sorted(planned, reverse=True)
+        """The rig file's faults, to be logged as their ticks pass."""
         self._losses = (0, False)
         self._next_status = 0.0
         self._rate_mark, self._real_time_factor = (time.monotonic(), 0), 0.0
@@ -89,10 +94,12 @@ class Session:
         with contextlib.ExitStack() as undo:
             undo.callback(self.watchdog.done.wait)
             undo.callback(self._reports.close)
-            info = dataclasses.replace(self.rig.info(), signals=tuple(self.signals.values()))
+            info = self.rig.info()
+            extra = {**info.extra, "replay": describe_for_replay(self.rig.program, self.rig.devices)}
+            info = dataclasses.replace(info, signals=tuple(self.signals.values()), extra=extra)
             self.publisher = Publisher(self.rig.telemetry, info)
             undo.callback(self.publisher.close)
-            self.recorder = Recorder(self.rig.log, info, log)
+            self.recorder = Recorder(self.rig.log, info, log, checkpoints=True)
             undo.pop_all()
         self._reports.send("open")
 
@@ -137,6 +144,9 @@ class Session:
             else:
                 replies.append(reply)
         self._name_fault()
+        while self._planned and self._planned[-1][0] < self.tick:
+            tick, text = self._planned.pop()
+            self.event(tick, "command", text)
         if last or self.loop.pace.period_ns or not self.recorder.backlogged:  # or else the unpaced tick waits
             self.drain()
         if now >= self._next_status:
@@ -156,6 +166,8 @@ class Session:
     def drain(self) -> None:
         journal = self.loop.x.journal
         rows = self.loop.ring.drain()
+        if checkpoint := self.loop.checkpoint(self.recorder.wants_checkpoint):
+            self.recorder.checkpoint(*checkpoint)
         self.recorder.journal(queue.drain(journal), lost=queue.dropped(journal))
         self.recorder.write(rows)
         self.publisher.write(rows)

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from rtsim.executive import realtime
-from rtsim.executive.loop import Loop, Motors, Plan
+from rtsim.executive.core import Motors
+from rtsim.executive.loop import Loop, Plan
 from rtsim.executive.settings import ExecutiveSettings
 from rtsim.propagator import build_program
 from rtsim.service.session import motors_of
