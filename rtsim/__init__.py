@@ -10,6 +10,7 @@ from rtsim.version import __version__
 
 if TYPE_CHECKING:
     from rtsim.models.plant import Plant
+    from rtsim.multibody.parts import Geometry, Inertia, Joint, Pose
     from rtsim.multibody.scene import Scene
     from rtsim.params.errors import ConfigError
     from rtsim.params.param import Param
@@ -42,42 +43,9 @@ if TYPE_CHECKING:
     from rtsim.view.viewer import Viewer
 
 __all__ = [
-    "Client",
-    "ConfigError",
-    "Context",
-    "DelayLine",
-    "Diagram",
-    "Input",
-    "Output",
-    "Param",
-    "Plant",
-    "Refused",
-    "Rig",
-    "Scene",
-    "SimulationFault",
-    "Simulator",
-    "State",
-    "Subscriber",
-    "System",
-    "View",
-    "Viewer",
-    "__version__",
-    "after_derivative",
-    "after_step",
-    "before_derivative",
-    "before_step",
-    "constraint",
-    "derivative",
-    "equations",
-    "hold",
-    "initialize",
-    "linearize",
-    "load_rig",
-    "output",
-    "projection",
-    "publish",
-    "read_log",
-    "sample",
-    "update",
+    "Client", "ConfigError", "Context", "DelayLine", "Diagram", "Input", "Output", "Param", "Plant", "Refused", "Rig",
+    "Scene", "SimulationFault", "Simulator", "State", "Subscriber", "System", "View", "Viewer", "__version__",
+    "after_derivative", "after_step", "before_derivative", "before_step", "constraint", "derivative", "equations",
+    "hold", "initialize", "linearize", "load_rig", "output", "projection", "publish", "read_log", "sample", "update",
 ]  # fmt: skip
 __getattr__ = lazy_names(__name__)

@@ -18,6 +18,8 @@ from rtsim.compiler.rewrite import LEAVES, cone
 from rtsim.compiler.schedule import Step, makes, needs, schedule
 
 _ARITHMETIC = {"add": "fadd contract", "sub": "fsub contract", "mul": "fmul contract", "div": "fdiv"}
+# Tuning for one processor adds a second scheduling pass, which doubles the compile time and gains nothing here.
+_ATTRIBUTES = 'nounwind "tune-cpu"="generic"'
 _PREDICATES = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
 
 
@@ -243,7 +245,7 @@ def _emit_function(module: _Module, name: str, stores: Sequence[Store], vector_t
                     body.store("%scratch", scratch.slots[node.id], body.number(node))
                 for store in targets.get(node.id, ()):
                     body.store("%mem", store.slot, body.number(node))
-        body.define(f'internal void @"{name}.{number}"(ptr noalias %mem, ptr noalias %scratch) nounwind')
+        body.define(f'internal void @"{name}.{number}"(ptr noalias %mem, ptr noalias %scratch) {_ATTRIBUTES}')
         top.lines.append(f'call void @"{name}.{number}"(ptr %mem, ptr %scratch)')
 
     for store in targets[None]:
@@ -254,7 +256,7 @@ def _emit_function(module: _Module, name: str, stores: Sequence[Store], vector_t
     for store in late:
         offset = 0 if store.index is None else top.index(top.number(store.index), store.size)
         top.store(top.at("%mem", store.slot), offset, top.number(store.value))
-    top.define(f'void @"{name}"(ptr %mem) nounwind')
+    top.define(f'void @"{name}"(ptr %mem) {_ATTRIBUTES}')
 
 
 def emit_module(functions: Mapping[str, Sequence[Store]], vector_trigonometry: bool) -> str:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
+import os
 import sysconfig
 import traceback
 from pathlib import Path
 
+import numpy as np
+
 from rtsim.params.errors import NOWHERE, ConfigError, Place
 
 _LIBRARIES = (
-    str(Path(__file__).parent.parent / "_").removesuffix("_"),
+    *(f"{package}{os.sep}" for package in (Path(__file__).parent.parent, Path(np.__file__).parent)),
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
     "<frozen",
 )
@@ -20,8 +24,9 @@ class TraceError(ConfigError):
     """Code did something with a signal that has no compiled form."""
 
 
+@functools.cache
 def is_users_file(path: str) -> bool:
-    return not path.startswith(_LIBRARIES)
+    return not path.startswith(_LIBRARIES) and not {"site-packages", "dist-packages"} & {*Path(path).parts}
 
 
 def user_place(error: BaseException | None = None) -> Place:

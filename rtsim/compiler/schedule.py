@@ -12,7 +12,7 @@ from typing import Any
 from rtsim.compiler.graph import Sym
 from rtsim.compiler.rewrite import LEAVES, cone
 
-PART_OPERATIONS = 2500
+PART_OPERATIONS = 700
 LANES = 4
 TRIGONOMETRIC = ("sin", "cos")
 
