@@ -1,1 +1,16 @@
-"""HIL tests: the pytest plugin, waveform checks and campaigns."""
+"""HIL tests: the pytest plugin, waveform checks and campaigns.
+
+pytest imports this package at every start, so names are imported on first use.
+"""
+
+from typing import TYPE_CHECKING
+
+from rtsim.lazy import lazy_names
+
+if TYPE_CHECKING:
+    from rtsim.testing.check import Check, CheckFailed
+    from rtsim.testing.run import Run
+    from rtsim.testing.trace import Trace
+
+__all__ = ["Check", "CheckFailed", "Run", "Trace"]
+__getattr__ = lazy_names(__name__)
