@@ -80,10 +80,10 @@ def come_to_rest(unit: Record) -> None:
 
 
 @kernel
-def take_command(io: Record, unit: Record, bridge: Record, healthy: bool) -> bool:
+def take_command(io: Record, unit: Record, bridge: Record, heard: bool, healthy: bool) -> bool:
     """Set a host motor's mode and target from the gate. True if it has just been made safer.
 
-    Only a motor that has been driven is braked or held, and only while its device is healthy. Otherwise it coasts.
+    Only a motor that has been driven is braked or held, and only while it reports no error. Otherwise it coasts.
     """
     wanted = io.inputs[bridge.enabled_at] == 1.0
     target = io.inputs[bridge.command_at] * bridge.command_scale + (bridge.zero if bridge.mode == POSITION else 0.0)
@@ -96,10 +96,11 @@ def take_command(io: Record, unit: Record, bridge: Record, healthy: bool) -> boo
     if unit.enabled:
         unit.mode, unit.target, bridge.energised = bridge.mode, target, 1
         return False
-    if not healthy or not bridge.energised:
+    if unit.error or io.error or not bridge.energised:
         unit.mode, unit.target, bridge.energised = COAST, 0.0, 0
     elif was_enabled:
-        unit.mode, unit.target = bridge.safe_mode, unit.position if bridge.safe_mode == POSITION else 0.0
+        unit.mode = bridge.safe_mode if heard else bridge.blind_mode
+        unit.target, bridge.energised = unit.position if unit.mode == POSITION else 0.0, unit.mode != COAST
     return bool(was_enabled or unit.mode != was_mode)
 
 

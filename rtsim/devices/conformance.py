@@ -184,7 +184,7 @@ class Conformance:
     def test_noise_is_counted(self, stream: Loopback) -> None:
         rng = random.Random(2)
         for end in stream.host, stream.emulator:
-            end.feed(rng.randbytes(300))
+            end.feed(rng.randbytes(300) + b"\n")
             end.tick(120)
         assert stream.host.core.bad_frames > 0
 

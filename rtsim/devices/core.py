@@ -42,13 +42,14 @@ STATUS_SIGNALS = {
 # How one unit's fields meet the rig's signals. Each `*_at` is an index into io.inputs or io.outputs, or -1.
 PLACES = "gyro accel orientation magnetic_field position velocity torque command enabled"
 BRIDGE = layout(
-    integers=" ".join(f"{place}_at" for place in PLACES.split()) + " mode safe_mode blocked energised",
+    integers=" ".join(f"{place}_at" for place in PLACES.split()) + " mode safe_mode blind_mode blocked energised",
     floats="zero shaft_per_signal command_scale torque_scale",
 )
 """
 The shaft's angle is zero + shaft_per_signal * the encoder's signal. torque_scale is joint effort for shaft torque.
 mode, command_scale: on a host, the target is the setpoint times the scale (from `zero`, for a position); on an
     emulator, the command is the torque, current or voltage times the scale.
+blind_mode: the safe action when the device is silent, and its position not known.
 blocked: the motor keeps its safe action until the gate has disabled it. energised: it has been driven since connecting.
 """
 

@@ -25,10 +25,11 @@ from rtsim.devices.core import (
 )
 from rtsim.devices.driver import HOST, DeviceTable, Driver, MotorDriver, Part, Setup
 from rtsim.devices.ports import Address, parse_port
-from rtsim.devices.registry import driver_file, driver_names, find_driver
+from rtsim.devices.registry import driver_names, find_driver
 from rtsim.devices.units import Values, lay_out, make_units
 from rtsim.params import Param, Parameterized, Table
 from rtsim.params.errors import ConfigError, suggest
+from rtsim.systems.loading import files_of
 from rtsim.systems.signal import Signal
 
 _LEAST_TIMEOUT_S = 0.1
@@ -193,5 +194,4 @@ def make_device(
         setup.baud = driver.baud or (0 if address.scheme in ("tcp", "udp") else driver.bauds[0])
     setup.rate = choose_rate(driver, setup)
     setup.timeout = driver.timeout or max(_LEAST_TIMEOUT_S, 3 / setup.rate)
-    file = driver_file(named, folder)
-    return Device(driver, setup, address, [file] if file else [])
+    return Device(driver, setup, address, files_of(type(driver)))

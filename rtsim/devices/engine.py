@@ -4,7 +4,7 @@ Rules kept:
 - Noise costs one bad frame for each unbroken run of it, and the next frame is found.
 - Only finite values reach the program.
 - A host has at most `_PIPELINE` cycles unanswered, then one for each reply timeout. Once the device counts as silent
-  its motors get nothing but their stop, so no backlog of commands can build up.
+  its motors get nothing but their safe action, so no backlog of commands can build up.
 - A safe action is put at once, whatever the rate, the backlog or the lateness.
 """
 
@@ -155,8 +155,26 @@ def _judge(core: Record, io: Record) -> None:
 
 
 @kernel
+def _heard(core: Record) -> bool:
+    return bool(core.connected and (core.lockstep or core.age * 1e9 <= core.timeout_ns))
+
+
+@kernel
 def _healthy(core: Record) -> bool:
-    return bool(core.connected and not core.error and (core.lockstep or core.age * 1e9 <= core.timeout_ns))
+    return _heard(core) and not core.error
+
+
+@kernel
+def _watch(core: Record, io: Record) -> None:
+    """Decide whether to configure the device again. That lets go of its motors, so one that is held waits for a reset."""
+    holding = False
+    for index in range(io.n_units):
+        holding |= core.bridges[index].energised != 0
+    if _healthy(core):
+        core.healthy_ns = io.now_ns
+    stuck = io.now_ns - core.healthy_ns > _RESTART_NS and (io.condition == RUNNING or not holding)
+    core.restart = stuck or (io.reboots != core.known_reboots and core.settled)
+    core.known_reboots, core.settled = io.reboots, core.heard_ns >= core.connected_ns
 
 
 @kernel
@@ -170,11 +188,7 @@ def _receive(core: Record, io: Record, base: int, codec: int, tick: int, memory:
         _scan(core, io, base, codec, True)
     _judge(core, io)
     if core.is_host and core.connected and not core.messages:
-        if _healthy(core):
-            core.healthy_ns = io.now_ns
-        rebooted = io.reboots != core.known_reboots and core.settled
-        core.restart = rebooted or io.now_ns - core.healthy_ns > _RESTART_NS
-        core.known_reboots, core.settled = io.reboots, core.heard_ns >= core.connected_ns
+        _watch(core, io)
 
     dt = core.step_ns / 1e9 if tick != core.servo_tick else 0.0
     core.servo_tick = tick
@@ -212,7 +226,7 @@ def _gather(core: Record, io: Record, memory: Floats) -> None:
 
 @kernel
 def _may_ask(core: Record, io: Record) -> bool:
-    if io.unanswered and not _healthy(core):
+    if io.unanswered and not _heard(core):
         return bool(not io.n_requests)
     depth = 1 if core.half_duplex or core.lockstep or io.unanswered else _PIPELINE
     return bool(io.n_requests <= (depth - 1) * core.cycle_requests)
@@ -237,7 +251,7 @@ def _send(core: Record, io: Record, base: int, codec: int, tick: int, on_time: b
             if io.condition == PAUSED:
                 bridging.come_to_rest(unit)
         elif bridge.command_at >= 0:
-            core.urgent |= bridging.take_command(io, unit, bridge, _healthy(core))
+            core.urgent |= bridging.take_command(io, unit, bridge, _heard(core), _healthy(core))
 
     clock_ns = io.clock_ns
     if core.is_host or core.lockstep:
@@ -293,7 +307,7 @@ def _apply(
         for index in range(io.n_units if core.is_host else 0):
             unit, bridge = io.units[index], core.bridges[index]
             bridge.blocked |= unit.enabled
-            if bridge.safe_mode != COAST:
+            if bridge.safe_mode != COAST and _heard(core):
                 unit.previous_mode = COAST  # the stop bytes may have switched it off
     return 0 if io.overflowed else int(io.out_size)
 

@@ -149,6 +149,7 @@ def lay_out(driver: DeviceTable, used: Unit, unit: Record, bridge: Record, reads
         if used.mode != native:
             scale *= motor.torque_constant if native == CURRENT else 1 / motor.torque_constant
         bridge.mode, bridge.safe_mode, bridge.command_scale = used.mode, used.safe_mode, 1.0 if verbatim else scale
+        bridge.blind_mode = BRAKE if used.safe_mode != COAST and BRAKE in driver.modes else COAST
         bridge.command_at = reads.add(Signal(f"{path}.setpoint"))
         bridge.enabled_at = reads.add(Signal(f"{path}.enabled"))
         if "torque" in driver.measured():

@@ -202,8 +202,9 @@ def _hand_over(bank: Record, index: int, now_ns: int) -> None:
         if core.is_host and link.kind == STREAM and link.restarts:
             _read(bank, link, now_ns, False)  # what was streamed since the configuration is stale
         _event(bank, index, CONNECTED, now_ns, link.reopened, link.offer, link.offer_size)
+        status = LIVE
         store_release(link.status, 0, LIVE)
-    elif status == LIVE and (link.unplug or (core.restart and link.restarts)):
+    if status == LIVE and (link.unplug or (core.restart and link.restarts)):
         _stop(link)
         _flush(bank, index, now_ns)
         _release(bank, index, now_ns, HELD if link.unplug else RECALLED)

@@ -1,0 +1,72 @@
+import threading
+
+import pytest
+
+from rtsim.devices.harness import Bench, build
+from rtsim.params.errors import ConfigError
+from tests.devices.pairs import AXIS, stats
+
+SOURCE = """
+import threading
+from rtsim.devices import PythonDriver
+from rtsim.params import Param
+
+class Sdk(PythonDriver):
+    gain = Param(default=1.0)
+
+    def open(self):
+        self.calls.append("open")
+        if self.gain < 0:
+            raise OSError("no such unit")
+
+    def exchange(self, signals):
+        self.free.wait()
+        if self.fails.pop() if self.fails else False:
+            raise RuntimeError("cable")
+        return {"encoder.a.position": self.gain * signals["motor.a.command"]}
+
+    def stop(self):
+        self.calls.append("stop")
+
+    def close(self):
+        self.calls.append("close")
+"""
+
+
+def make(folder, **keys):
+    (folder / "sdk.py").write_text(SOURCE)
+    table = {"driver": "sdk.py:Sdk", "role": "host", "bridge": AXIS, "allow_unstoppable": True, "timeout": 20, **keys}
+    device = build(table, folder=folder)
+    driver = device.driver
+    driver.calls, driver.fails, driver.free = [], [], threading.Event()
+    driver.free.set()
+    return Bench(device), driver
+
+
+def test_it_runs_beside_the_tick_and_is_stopped_and_closed(tmp_path, wait_for):
+    rig, driver = make(tmp_path, gain=2)
+    assert rig.bank.devices[0].sources == [tmp_path / "sdk.py"]
+    with rig:
+        rig["motor.a.setpoint"], rig["motor.a.enabled"] = 3, 1
+        wait_for(lambda: rig["encoder.a.position"] == 6)
+        driver.free.clear()
+        wait_for(lambda: rig["device.it.age"] > 0.3)
+        rig["motor.a.enabled"] = 0
+        driver.free.set()
+        wait_for(lambda: rig["encoder.a.position"] == 0)
+        assert driver.calls == ["open", "stop"]
+    assert driver.calls == ["open", "stop", "stop", "close"]
+
+
+def test_an_exception_is_reported_and_the_device_opened_again(tmp_path, wait_for, caplog):
+    rig, driver = make(tmp_path)
+    with rig:
+        driver.fails.append(True)
+        wait_for(lambda: stats(rig)["reconnects"] == 1)
+        assert driver.calls == ["open", "stop", "close", "open"]
+    assert "RuntimeError: cable" in caplog.text and "sdk.py, line" in caplog.text
+
+
+def test_a_failure_to_open_is_bad_input(tmp_path):
+    with pytest.raises(ConfigError, match=r"no such unit .*sdk\.py, line 12"):
+        make(tmp_path, gain=-1)[0].bank.open()

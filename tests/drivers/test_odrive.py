@@ -1,0 +1,155 @@
+import math
+
+import pytest
+
+from rtsim.devices import core as events
+from rtsim.devices.codec import FAULTED
+from rtsim.devices.harness import End, Loopback, build
+from rtsim.params.errors import ConfigError
+from tests.devices.golden import assert_golden_frames_decode
+from tests.devices.pairs import AXIS, ODRIVE
+
+TURN = 2 * math.pi
+TWO = ODRIVE | {"bridge": {"0": AXIS, "1": ["motor.b", "encoder.b"]}}
+
+
+@pytest.fixture
+def device():
+    end = End(build(ODRIVE | {"role": "emulate", "supply_voltage": 24.087744}))
+    end.tick()
+    return end
+
+
+def test_golden_frames_decode(shared):
+    assert_golden_frames_decode(shared, "odrive")
+
+
+@pytest.mark.parametrize(
+    ("mode", "setpoint", "checksum", "line"),
+    [
+        ("effort", 0.25, True, b"c 0 0.25*74\n"),
+        ("velocity", TURN, False, b"v 0 1 0\n"),
+        ("position", -2 * TURN, False, b"p 0 -2 0 0\n"),
+    ],
+)
+def test_the_host_sends_the_golden_commands(mode, setpoint, checksum, line):
+    loop = Loopback(TWO | {"checksum": checksum}, {"motor.a": {"mode": mode}})
+    loop.run(3)
+    assert (b"u 0*101\n" if checksum else b"u 0\n") in loop.sent[-1]
+    loop.host["motor.a.setpoint"], loop.host["motor.a.enabled"] = setpoint, 1
+    loop.run(3)
+    assert loop.sent[-1].startswith(line)
+    if checksum:
+        assert b"f 1*119\n" in loop.sent[-1]
+        assert loop.host.device.stop_bytes.startswith(b"w axis0.requested_state 1*3\n")
+
+
+def test_the_host_reads_a_captured_reply():
+    host = End(build(ODRIVE | {"role": "host", "checksum": False}))
+    host.tick()
+    host.feed(b"1.234375 0.000000\r\n")
+    host.tick()
+    assert host["encoder.a.position"] == 1.234375 * TURN
+
+
+def test_the_watchdog_is_set_and_the_goal_is_neutral_before_the_motor_is_enabled():
+    loop = Loopback(ODRIVE | {"watchdog": "50 ms", "checksum": False})
+    assert b"watchdog_timeout 0.05" in loop.start_up and b"enable_watchdog 1" in loop.start_up
+    loop.run(3)
+    loop.host["motor.a.setpoint"], loop.host["motor.a.enabled"] = 1, 1
+    assert loop.host.tick().startswith(b"c 0 0\nw axis0.error 0\nw axis0.requested_state 8\nc 0 1\n")
+
+
+def test_a_lost_reply_never_gives_one_axis_the_position_of_the_other():
+    for lost in range(6):
+        loop, seen = Loopback(TWO), []
+        loop.emulator["encoder.a.position"], loop.emulator["encoder.b.position"] = TURN, -TURN
+        loop.run(3)
+        count = iter(range(10**6))
+        loop.to_host = lambda data: [line for line in data.splitlines(True) if next(count) % 7 != lost]  # noqa: B023
+        for _ in range(100):
+            loop.run()
+            seen.append(
+                (loop.host["encoder.a.position"], loop.host["encoder.b.position"], loop.host["device.it.error"])
+            )
+        assert set(seen) == {(TURN, -TURN, 0)} and loop.host["device.it.age"] < 0.01
+
+
+@pytest.mark.parametrize(
+    ("trouble", "message"),
+    [
+        (b"w axis0.error 64\n", "the motor failed"),
+        (b"w axis0.requested_state 1\n", "left closed loop"),
+        (None, "emergency stop"),
+    ],
+)
+def test_a_device_error_reaches_the_host_and_stops_the_motor(trouble, message):
+    loop = Loopback(ODRIVE)
+    loop.run(3)
+    loop.host["motor.a.setpoint"], loop.host["motor.a.enabled"] = 1, 1
+    loop.run(200)
+    loop.emulator.feed(trouble) if trouble else loop.emulator.event(events.CONDITION, FAULTED)
+    loop.run(20)
+    assert message in loop.host.device.describe_error(loop.host["device.it.error"])
+    assert loop.emulator["motor.a.command"] == 0 == loop.host.io.units[0].enabled
+
+
+def test_other_firmware_is_refused_at_the_start():
+    loop = Loopback(ODRIVE)
+    feed = loop.emulator.feed
+    loop.emulator.feed = lambda data: b"invalid property\r\n" if b"watchdog" in data else feed(data)
+    with pytest.raises(ConfigError, match='answered "invalid property".*firmware'):
+        loop.configure()
+
+
+@pytest.mark.parametrize(
+    ("request_", "reply"),
+    [
+        (b"r vbus_voltage\n", b"24.087744\r\n"),
+        (b"r vbus_voltage *93\n", b"24.087744*32\r\n"),
+        (b"r vbus_voltage *94\n", b""),
+        (b"r axis1.current_state;comment\r", b"1\r\n"),
+        (b"w axis0.controller.input_pos -123.456!r axis0.controller.input_pos\n", b"-123.4560\r\n"),
+        (b"f 2\n", b"invalid motor 2\r\n"),
+        (b"c 0\n", b"invalid command format\r\n"),
+        (b"r axis0.vbus_voltage\n", b"invalid property\r\n"),
+        (b"w axis0.current_state 8\n", b"not implemented\r\n"),
+        (b"u 0\r\n", b"unknown command\r\n"),
+        (b"w axis1.requested_state 8\nr axis1.error\nsc\nr axis1.error\n", b"1\r\n0\r\n"),
+        (b"x" * 300 + b"f 0\n", b""),
+    ],
+)
+def test_the_emulator_answers_as_the_firmware_does(device, request_, reply):
+    assert device.feed(request_) == reply
+    assert b"".join(device.feed(bytes([byte])) for byte in request_) == reply
+
+
+def test_commands_do_not_enable_and_polls_do_not_feed_the_watchdog(device):
+    device.feed(b"c 0 0.5\nw axis0.config.watchdog_timeout 0.05\nw axis0.config.enable_watchdog 1\n")
+    device.tick(2)
+    assert device["motor.a.command"] == 0
+    device.feed(b"w axis0.requested_state 8\n")
+    for tick in range(60):
+        device.tick()
+        device.feed(b"f 0\n")
+        assert device["motor.a.command"] == (0.5 if tick < 49 else 0)
+    assert device.feed(b"r axis0.error\nr axis0.current_state\n") == b"2048\r\n1\r\n"
+
+
+def test_a_trapezoidal_move_keeps_to_its_limits_and_arrives(device):
+    device.feed(b"w axis0.trap_traj.config.accel_limit 10\nw axis0.trap_traj.config.decel_limit 10\n")
+    device.feed(b"w axis0.requested_state 8\nt 0 1\n")
+    speeds = []
+    for _ in range(800):
+        device.tick()
+        speeds.append(device.io.units[0].feed_velocity / TURN)
+    assert max(speeds) == pytest.approx(2) and speeds[99] == pytest.approx(1)
+    assert device.io.units[0].target == pytest.approx(TURN)
+    assert sum(speed > 0 for speed in speeds) == pytest.approx(700, abs=15)
+
+
+def test_only_saved_settings_survive_a_reboot(device):
+    read = b"r axis0.controller.config.pos_gain\n"
+    write = b"w axis0.controller.config.pos_gain 5\n"
+    replies = [device.feed(each + read) for each in (write + b"sr\n", write + b"ss\nsr\n", b"se\n")]
+    assert list(map(float, replies)) == [20, 5, 20]
