@@ -43,9 +43,10 @@ if TYPE_CHECKING:
     from rtsim.view.viewer import Viewer
 
 __all__ = [
-    "Client", "ConfigError", "Context", "DelayLine", "Diagram", "Input", "Output", "Param", "Plant", "Refused", "Rig",
-    "Scene", "SimulationFault", "Simulator", "State", "Subscriber", "System", "View", "Viewer", "__version__",
-    "after_derivative", "after_step", "before_derivative", "before_step", "constraint", "derivative", "equations",
-    "hold", "initialize", "linearize", "load_rig", "output", "projection", "publish", "read_log", "sample", "update",
+    "Client", "ConfigError", "Context", "DelayLine", "Diagram", "Geometry", "Inertia", "Input", "Joint", "Output",
+    "Param", "Plant", "Pose", "Refused", "Rig", "Scene", "SimulationFault", "Simulator", "State", "Subscriber",
+    "System", "View", "Viewer", "__version__", "after_derivative", "after_step", "before_derivative", "before_step",
+    "constraint", "derivative", "equations", "hold", "initialize", "linearize", "load_rig", "output", "projection",
+    "publish", "read_log", "sample", "update",
 ]  # fmt: skip
 __getattr__ = lazy_names(__name__)
