@@ -32,14 +32,14 @@ def envelope(times: Floats, samples: Floats, buckets: int) -> tuple[Floats, Floa
 
 
 def _line(times: Floats, samples: Floats) -> tuple[Floats, ...]:
-    """A line through both extremes of each sample, in the order of the trend."""
+    """A line through both extremes of each sample, in the order of the trend. It ends at time zero."""
     if len(times) < 2:
         return (np.zeros(0),) * (1 + samples.shape[2])
     times, samples = envelope(times, np.where(np.isfinite(samples), samples, np.nan), _MAX_BUCKETS)
     falling = np.gradient(samples.sum(axis=1), axis=0)[:, None] < 0
     values = np.where(falling, samples[:, ::-1], samples).reshape(-1, samples.shape[2])
     halves = np.column_stack([times, times + np.gradient(times) / 2]).ravel()
-    return halves, *values.T[: len(_COLORS)]
+    return halves - halves[-1], *values.T[: len(_COLORS)]
 
 
 class Charts:
@@ -90,7 +90,9 @@ class Charts:
                 (np.zeros(0),) * (1 + len(lines)),
                 ({"label": "s"}, *lines),
                 title=signal.name + (f" ({signal.unit})" if signal.unit else ""),
-                scales={"x": {"time": False}},
+                scales={"x": {"time": False, "range": (-WINDOW_S, 0.0)}},
+                axes=({"size": 28}, {"size": 48}),
+                padding=(8, 10, 0, 0),
                 legend={"show": signal.size > 1, "live": False},
-                height=150,
+                height=130,
             )

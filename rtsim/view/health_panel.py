@@ -43,12 +43,12 @@ def _number(value: Any, digits: int = 0) -> str:
 
 
 def _timing(status: Mapping[str, Any]) -> Iterable[tuple[str, str, bool]]:
-    period = status.get("period_us")
+    period, paced = status.get("period_us"), status.get("speed") is not None
     for label, key in (("work", "work_us"), ("lateness", "lateness_us")):
-        if spread := status.get(key):
+        if (spread := status.get(key)) and (paced or label == "work"):
             p50, p99, most = (_number(spread.get(name)) for name in ("p50", "p99", "max"))
             yield label, f"median {p50}, 99% {p99}, max {most} µs", bool(period) and (spread.get("p99") or 0) > period
-    if "overruns" in status:
+    if paced and "overruns" in status:
         yield "overruns", str(status["overruns"]), False
     if status.get("dropped"):
         yield "log", f"{status['dropped']} ticks missing", True

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections import deque
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from rtsim.view.health_panel import live_health, notice
 from rtsim.view.page import HOST, PORT
 from rtsim.view.run_page import RunPage
 
-_PANEL_S = 0.1
+_SETTLE_S = 0.5  # for the first positions and the meshes to arrive, before the scene is built
 _MAX_SAMPLES = 20_000
 
 
@@ -33,8 +33,7 @@ class LivePage(RunPage):
         self._subscriber, self._stop = subscriber, stop
         self._info: RunInfo | None = None
         self._history: dict[str, deque[tuple[float, Any, Any]]] = {}
-        self._awaited: set[str] = set()
-        self._panel_at = 0.0
+        self._settled_at, self._meshes = 0.0, 0
         self._rig: dict[str, Any] = {}
         self.server.gui.add_button("Emergency stop", color="red", order=1).on_click(lambda _: self.stop_rig())
         self._notice = self.server.gui.add_html("", order=1.5)
@@ -53,13 +52,12 @@ class LivePage(RunPage):
             for name in self._history.keys() & message.values.keys() if message.has_signals else ():
                 value = message.values[name]
                 self._history[name].append((message.time, message.min.get(name, value), message.max.get(name, value)))
-        if self._awaited and self._awaited <= subscriber.meshes.keys():
-            self._awaited = set()
+        if len(subscriber.meshes) != self._meshes:
+            self._settled_at, self._meshes = time.monotonic() + _SETTLE_S, len(subscriber.meshes)
             self.redraw()
-        if messages and self._info:
+        if messages and self._info and time.monotonic() >= self._settled_at:
             self.pose(subscriber.values)
-        if time.monotonic() - self._panel_at >= _PANEL_S:
-            self._panel_at = time.monotonic()
+        if self.panel_due():
             self.charts.take_choice()
             self._history = {s.name: self._history.get(s.name, deque(maxlen=_MAX_SAMPLES)) for s in self.charts.chosen}
             self.charts.draw(self._recent)
@@ -67,14 +65,11 @@ class LivePage(RunPage):
             self.health.content = live_health(subscriber.status, list(subscriber.events), silent_s, subscriber.lost)
 
     def _adopt(self, info: RunInfo | None) -> None:
-        self._info, self._history = info, {}
+        self._info, self._history, self._settled_at = info, {}, time.monotonic() + _SETTLE_S
         if info:
             published = {signal.name: signal for signal in info.signals}
             self.describe(info, published, self._subscriber.meshes)
-            self._awaited = {
-                path for path in mesh_paths(info.scene) if path.startswith("/") and not Path(path).exists()
-            }
-            if self._awaited:
+            if any(not os.path.isfile(path) for path in mesh_paths(info.scene)):  # noqa: PTH113
                 self._subscriber.request_meshes()
 
     def _recent(self, signal: Signal) -> tuple[Floats, Floats]:

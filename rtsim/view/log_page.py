@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -40,24 +42,37 @@ class LogPage(RunPage):
         self._scrubber = gui.add_slider("Time (s)", start, end, step, start, order=1)
         self._playing = gui.add_checkbox("Play", True, order=1.1)
         self._speed = gui.add_dropdown("Speed", list(_SPEEDS), initial_value="1x", order=1.2)
-        self._seconds, self._shown = start, -1
-        self._scrubber.on_update(lambda event: self._scrub() if event.client else None)
+        self._seconds, self._shown, self._panel_behind = start, -1, True
+        self._asked: deque[float] = deque(maxlen=1)
+        self._scrubber.on_update(self._scrub)
         self.refresh(0.0)
 
-    def _scrub(self) -> None:
-        self._playing.value = False
-        self._seconds = self._scrubber.value
+    async def _scrub(self, event: Any) -> None:
+        """A coroutine runs at once, before playback can write over the value."""
+        if event.client:
+            self._asked.append(self._scrubber.value)
 
     def refresh(self, elapsed_s: float) -> None:
-        if self._playing.value and self.server.get_clients():
+        if self._asked:
+            self._seconds = self._asked.pop()
+            if self._playing.value:
+                self._playing.value = False
+                # The page may since have been sent another place, and viser sends a value only if it changes.
+                for value in (self._seconds + 1, self._seconds):
+                    self._scrubber.value = value
+        elif self._playing.value and self.server.get_clients():
             self._seconds += elapsed_s * _SPEEDS[self._speed.value]
             if self._seconds > self._times[-1]:
                 self._seconds = float(self._times[0])
-            self._scrubber.value = round(self._seconds, 3)
         row = max(int(self._times.searchsorted(self._seconds + 1e-9)) - 1, 0)
         if self.charts.take_choice() or row != self._shown:
             self._shown = row
             self.pose({name: values[row] for name, values in self._values.items()})
+            self._panel_behind = True
+        if self._panel_behind and self.panel_due():
+            self._panel_behind = False
+            if self._playing.value:
+                self._scrubber.value = round(self._seconds, 3)
             self.charts.draw(self._around)
             self.health.content = log_health(self._log.info.name, self._times[row], self._report, self._log.events)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,8 @@ from rtsim.view.charts import Charts
 from rtsim.view.page import Page
 from rtsim.view.stage import Stage
 
+_PANEL_S = 0.1
+
 
 class RunPage(Page):
     def __init__(self, plots: Sequence[str], host: str, port: int) -> None:
@@ -27,7 +30,7 @@ class RunPage(Page):
         self._joints: dict[str, str] = {}
         self._encoders: dict[str, Any] = {}
         self._contacts: dict[str, Any] = {}
-        self._drawn = False
+        self._drawn, self._panel_at = False, 0.0
 
     def describe(self, info: RunInfo, signals: Mapping[str, Signal], meshes: Mapping[str, bytes]) -> list[str]:
         """Prepares for a run, and returns the signals that the picture needs."""
@@ -43,6 +46,13 @@ class RunPage(Page):
         self.charts.offer(signals, list(dict.fromkeys(wanted)) or scalars[:1])
         return [*self._joints, *self._encoders, *self._contacts]
 
+    def panel_due(self) -> bool:
+        """Text and plots cost a browser more than poses do, so they are sent less often."""
+        if time.monotonic() - self._panel_at < _PANEL_S:
+            return False
+        self._panel_at = time.monotonic()
+        return True
+
     def redraw(self) -> None:
         """Have the next `pose` build the shapes again."""
         self._drawn = False
@@ -52,7 +62,7 @@ class RunPage(Page):
         positions = {joint: values[name] for name, joint in self._joints.items() if name in values}
         if not all(np.abs(position).max() < 1e30 for position in positions.values()):
             return
-        if not self._drawn and len(positions) == len(self._joints):
+        if not self._drawn:
             self._drawn = True
             shown = {"ghost": bool(self._encoders), "forces": bool(self._contacts)}
             if missing := self.stage.load(self._scene, positions, meshes=self._meshes, ground=self._ground, **shown):
@@ -63,5 +73,4 @@ class RunPage(Page):
             if encoder["joint"] in self._scene.joints and np.isfinite(values.get(name, np.nan))
         }
         forces = [(at["frame"], at["point"], values[name]) for name, at in self._contacts.items() if name in values]
-        if self._drawn:
-            self.stage.show(positions, measured, forces)
+        self.stage.show(positions, measured, forces)

@@ -117,7 +117,8 @@ class Stage:
             self._shown = positions, measured or {}, forces
             on = {label: switch.value for label, switch in self._switches.items()}
             if on["Follow the base"]:
-                self._origin = self._centre + poses[self._base].translation - self._start
+                centred, slack = self._centre + poses[self._base].translation - self._start, self._size / 6
+                self._origin = np.clip(self._origin, centred - slack, centred + slack)
             if on["Collision shapes"] and not self._collisions_drawn:
                 self._draw_collisions()
             ghost = self.scene.poses({**positions, **measured}) if measured and on["Measured pose"] else poses
@@ -226,13 +227,13 @@ class Stage:
             label.visible = bool(poses)
 
     def _show_forces(self, poses: Mapping[str, Pose], forces: Sequence[Force]) -> None:
-        """The scene's whole weight is an arrow as long as the scene is large; none is longer than twice that."""
+        """The scene's whole weight is an arrow half as long as the scene; none is longer than the scene."""
         arrows = []
         for frame, point, force in forces:
             newtons = float(np.linalg.norm(force))
             if frame in poses and 1e-3 * self._weight < newtons < np.inf:
                 start = poses[frame].apply(point) - self._origin
-                arrows.append((start, start + np.multiply(force, self._size / max(self._weight, newtons / 2))))
+                arrows.append((start, start + np.multiply(force, self._size / max(2 * self._weight, newtons))))
         self._arrows.visible = bool(arrows)
         if arrows:
             self._arrows.points = np.array(arrows)

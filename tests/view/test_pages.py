@@ -1,0 +1,114 @@
+import math
+
+import pytest
+
+import rtsim
+from rtsim.service.client import Client
+from rtsim.view.viewer import Viewer
+from tests.view.browser import browse, find_colour, rtsim_process
+
+ORANGE, GHOST, LINE = (242, 115, 26), (0, 191, 166), (33, 102, 199)
+MARKUP = "<img src=x onerror=alert(1)>"
+RIG = """format = 1
+[plant]
+description = "{robot}"
+[encoder.hinge]
+joint = "hinge"
+position_bias = 0.5
+[motor.hinge]
+joint = "hinge"
+mode = "position"
+command = "model.target.output"
+[model.target]
+type = "{source}"
+{values}
+[telemetry]
+publish = "ipc://{socket}"
+"""
+
+
+@pytest.fixture
+def write_rig(tmp_path, tmp_path_factory, configs):
+    socket = tmp_path_factory.mktemp("s") / "t"
+
+    def write(name, source, values):
+        text = RIG.format(robot=configs / "robots/pendulum.urdf", source=source, values=values, socket=socket)
+        (tmp_path / f"{name}.toml").write_text(text)
+        return f"{name}.toml", f"ipc://{socket}"
+
+    return write
+
+
+def moved(page, colour, start):
+    now = find_colour(page, colour)
+    return now and math.dist(now, start) > 30
+
+
+def test_a_live_rig_moves_stops_and_is_found_again(tmp_path, write_rig, wait_for):
+    rig, address = write_rig(MARKUP, "Constant", "value = 0.0")
+    daemon = ("daemon", rig, "--control", tmp_path / "c", "--duration", "300s")
+    with (
+        rtsim_process(tmp_path, "view", "--port", 0, "--address", address) as view,
+        browse(view.stdout.readline().strip()) as page,
+    ):
+        page.get_by_text("waiting for a rig").wait_for()
+        page.get_by_role("button", name="Emergency stop").click()
+        page.get_by_text("The rig was NOT stopped").wait_for()
+        with rtsim_process(tmp_path, *daemon):
+            page.get_by_text("running", exact=True).first.wait_for()
+            page.get_by_text(MARKUP, exact=True).wait_for()
+            page.get_by_text("joint.hinge.position (rad)").wait_for()
+            clock = page.locator("#clock").inner_text()
+            bob = wait_for(lambda: find_colour(page, ORANGE))
+            assert moved(page, GHOST, bob)
+            with Client(tmp_path / "c") as client:
+                client.set({"model.target.value": -1.0})
+                wait_for(lambda: moved(page, ORANGE, bob))
+                wait_for(lambda: find_colour(page, LINE, ".uplot canvas"))
+                assert page.locator("#clock").inner_text() != clock
+                page.get_by_role("button", name="Emergency stop").click()
+                wait_for(lambda: client.status()["state"] == "fault")
+                page.get_by_text(client.status()["fault"]).first.wait_for()
+        page.get_by_text("stale: no data").wait_for()
+        with rtsim_process(tmp_path, *daemon):
+            page.get_by_text("armed", exact=True).first.wait_for()
+        view.terminate()
+        assert view.wait(30) == 0
+
+
+def test_a_log_is_scrubbed(tmp_path, write_rig, cli, wait_for):
+    rig, _ = write_rig("swing", "Step", "at = 2.0\nafter = -1.2")
+    assert cli("run", rig, "--fast", "--duration", "4s", "--log", "a.mcap").returncode == 0
+    with rtsim_process(tmp_path, "view", "a.mcap", "--port", 0) as view, browse(view.stdout.readline().strip()) as page:
+        page.get_by_role("slider").press("Home")
+        page.get_by_text("0.00 s", exact=True).wait_for()
+        bob = wait_for(lambda: find_colour(page, ORANGE))
+        page.get_by_role("slider").press("End")
+        page.get_by_text("4.00 s", exact=True).wait_for()
+        assert float(page.get_by_role("slider").get_attribute("aria-valuenow")) == pytest.approx(3.999)
+        wait_for(lambda: moved(page, ORANGE, bob))
+
+
+def test_a_robot_is_posed_by_its_sliders_and_from_python(tmp_path, configs, wait_for):
+    urdf = (configs / "robots/pendulum.urdf").read_text().replace('"hinge"', '"&lt;b>a/b&lt;/b>"')
+    (tmp_path / "p.urdf").write_text(urdf)
+    with Viewer(tmp_path / "p.urdf", sliders=True, port=0) as viewer, browse(viewer.url) as page:
+        assert viewer.url.startswith("http://127.0.0.1:")
+        page.get_by_text("<b>a/b</b> (deg)").wait_for()
+        bob = wait_for(lambda: find_colour(page, ORANGE))
+        viewer.set({"<b>a/b</b>": -1.2})
+        wait_for(lambda: moved(page, ORANGE, bob))
+        page.get_by_role("slider").press("End")
+        wait_for(lambda: viewer.positions["<b>a/b</b>"] == pytest.approx([math.pi]))
+        with pytest.raises(rtsim.ConfigError, match='no joint "elbow"'):
+            viewer.set({"elbow": 1})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [(["gone.urdf"], "does not exist"), (["rig.toml"], "rtsim run rig.toml"), (["text.mcap"], "text.mcap")],
+)
+def test_bad_input_ends_with_a_message(tmp_path, cli, arguments, cause):
+    (tmp_path / "text.mcap").write_text("not a log")
+    done = cli("view", *arguments, "--port", 0, timeout=60)
+    assert (done.returncode, cause in done.stderr, "Traceback" in done.stderr) == (2, True, False)
