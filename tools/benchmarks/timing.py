@@ -49,7 +49,7 @@ def _rtsim(seconds: int, folder: Path) -> dict[str, float]:
     return {**found["lateness_us"], **cpu, "priority": found["realtime"]["priority"], "overruns": found["overruns"]}
 
 
-def _cyclictest(seconds: int, priority: int) -> dict[str, float] | None:
+def cyclictest(seconds: int, priority: int) -> dict[str, float] | None:
     if not shutil.which("cyclictest"):
         return None
     scheduling = ["--priority", str(priority)] if priority else ["--policy", "other"]
@@ -76,7 +76,7 @@ def run(quick: bool) -> list[Result]:
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as folder:
             ours.append(_rtsim(seconds, Path(folder)))
-        if peer := _cyclictest(seconds, int(ours[-1]["priority"])):
+        if peer := cyclictest(seconds, int(ours[-1]["priority"])):
             theirs.append(peer)
 
     def median(runs: list[dict[str, float]], key: str) -> float:

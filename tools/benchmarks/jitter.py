@@ -1,0 +1,69 @@
+"""Jitter at 1 kHz of frames as they arrive at the far end of a pseudo-terminal, idle and under load.
+
+Jitter is how far the time from one frame to the next is from 1 ms. The load is a process that keeps a core busy, one
+that writes and syncs a file, and a Python thread that holds the GIL in the process that sends.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+
+import numpy as np
+
+from tools.benchmarks.far_end import receive
+from tools.benchmarks.harness import Result
+from tools.benchmarks.senders import PRIORITY
+from tools.benchmarks.timing import cyclictest
+
+PEERS = {"python": ("serial", "a Python loop"), "drake": ("pydrake", "Drake"), "basilisk": ("Basilisk", "Basilisk")}
+_SETTLING_FRAMES = 200
+_BUSY = "import signal\nsignal.alarm(900)\nwhile True: pass"
+_WRITING = """import os, signal
+signal.alarm(900)
+with open("load", "wb") as file:
+    while True:
+        file.seek(0)
+        file.write(os.urandom(1 << 16) * 256)
+        os.fsync(file.fileno())
+"""
+
+
+@contextlib.contextmanager
+def _load() -> Iterator[None]:
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        for code in (_BUSY, _WRITING):
+            stack.callback(stack.enter_context(subprocess.Popen([sys.executable, "-c", code], cwd=folder)).kill)
+        yield
+
+
+def _measure(loaded: bool, seconds: int, rounds: int) -> Iterator[Result]:
+    names = ["rtsim", *(name for name, (module, _) in PEERS.items() if importlib.util.find_spec(module))]
+    runs: dict[str, list[tuple[float, float, float]]] = {name: [] for name in names}
+    floors = []
+    with _load() if loaded else contextlib.nullcontext():
+        for _ in range(rounds):
+            for name in names:
+                if found := receive(name, 1000, seconds, *(["--contend"] if loaded else [])):
+                    jitter_us = np.abs(np.diff(found.times_ns[_SETTLING_FRAMES:]) / 1e3 - 1000)
+                    runs[name].append((*np.percentile(jitter_us, [99, 50]), found.cpu_percent))
+            floors += filter(None, [cyclictest(seconds, PRIORITY)])
+    figures = {name: [*map(statistics.median, zip(*found, strict=True))] for name, found in runs.items() if found}
+    what = f"jitter at 1 kHz, 99th percentile, {'loaded' if loaded else 'idle'}"
+    p99, median, cpu = figures["rtsim"]
+    for name, (_, title) in PEERS.items():
+        theirs = figures.get(name)
+        note = f"median {median:.1f} and {theirs[1]:.1f} us; CPU {cpu:.0f}% and {theirs[2]:.0f}%" if theirs else ""
+        yield Result(what, p99, "us", title, theirs[0] if theirs else None, 2 if loaded else 1, note=note)
+    floor = statistics.median(each["p99"] for each in floors) if floors else None
+    yield Result(what, p99, "us", "cyclictest's lateness", floor)
+
+
+def run(quick: bool) -> list[Result]:
+    seconds, rounds = (2, 1) if quick else (4, 3)
+    return [*_measure(False, seconds, rounds), *_measure(True, seconds, rounds)]
