@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rtsim.compiler import Store, Sym, substitute
+from rtsim.compiler.scalars import maximum
 from rtsim.native.kernel import Entry
 from rtsim.params.errors import Problems
 from rtsim.propagator import exchange, injection
@@ -238,7 +239,7 @@ class Assembly:
             packing = self.tracing.pack(job.sources())
             copy, size = self.layout.reserve(len(packing.values)), job.live.stop - job.live.start
             job.forms, self.functions[job.function] = packing.forms, store_all(copy, packing.values)
-            staging = self.layout.hold([k.NEVER, job.clock.first_ns, *[0] * size], np.int64)
+            staging = self.layout.hold([k.NEVER, self.clocks.first(job.clock), *[0] * size], np.int64)
             period = job.clock.period_ns if job.phase is Phase.DISCRETE else 0
             self.job_rows.append([copy, len(packing.values), job.live.start, size, staging, period, self._silence(job)])
 
@@ -256,7 +257,7 @@ class Assembly:
                 (first,) = self.tracing.settle(self.tracing.read(Found("output", leaf, action.times)))
                 self.lists[k.START_LIST].append(Step(k.ALWAYS, self._function([Store(slot, first)])))
                 # The event may have been rounded to a nanosecond before the time that the model gave.
-                given = np.maximum(now, self.graph.load(slot))
+                given = maximum(now, self.graph.load(slot))
                 later = substitute(first, {now: given})
                 text = f"{clock.event} gave {{}} s as its next time at t = {{}} s; return a later time, or None"
                 stuck = Raised(k.FAULT, self._site(Site(text, 2)), np.logical_not(later > given), (later, now))

@@ -51,15 +51,16 @@ def build_program(
     if not 1 <= step_ns <= 10**18 or not tolerance > 0:
         raise ConfigError("the step must be from 1 ns to 1e9 s and the tolerance above zero; check both")
     context = system.at_step(step_ns / 1e9) if isinstance(system, Context) else Context(system, step=step_ns / 1e9)
-    if context.time:
-        raise ConfigError(f"the context's time is {context.time:g} s, but a run starts at 0; set context.time = 0")
+    if not 0 <= context.time <= 1e9:
+        raise ConfigError(f"the context's time is {context.time:g} s; give one from 0 to 1e9 s")
+    start_ns = round(context.time * 1e9)
     ports = _find_signals(context.flat, signals)
     injected = [name for name in ports if name not in protected] if injectable else []
     placements = Placements(context.flat, python)
     while True:
         placements.check()
         try:
-            assembly = Assembly(context, placements, Clocks(step_ns, aligned))
+            assembly = Assembly(context, placements, Clocks(step_ns, aligned, start_ns))
             assembly.assemble(ports, dict.fromkeys(injected), integrator == "semi_implicit_euler")
             break
         except Untraceable as failure:
@@ -71,6 +72,7 @@ def build_program(
     plan[k.TOLERANCE] = assembly.layout.hold([tolerance])
     image = assembly.layout.image()
     image[[k.SEED, k.TRIAL_STEP]] = seed % 2**53, step_ns / 1e9
+    image[k.TIME], image.view(np.int64)[k.NOW] = start_ns / 1e9, start_ns
     plan[k.MEM_SIZE] = len(image)
     return Program(assembly, code, plan, image)
 
@@ -112,7 +114,7 @@ def _plan(assembly: Assembly, code: MachineCode) -> Words:
             [0] * (4 + max([exchange.TEXT_BYTES // 8, *(row[exchange.LIVE_SIZE] for row in assembly.job_rows)]))
         )
         plan[k.TEXT] = assembly.layout.reserve(1 + exchange.TEXT_BYTES // 8)
-    plan[k.NEXT] = assembly.layout.hold([clock.first_ns for clock in clocks], np.int64)
+    plan[k.NEXT] = assembly.layout.hold([assembly.clocks.first(clock) for clock in clocks], np.int64)
     plan[k.LOCATOR] = LOCATE.address if assembly.witness_clocks else 0
     plan[k.N_CLOCKS], plan[k.N_WITNESSES], plan[k.N_JOBS] = (
         len(clocks),

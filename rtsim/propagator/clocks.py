@@ -21,8 +21,8 @@ class Clock(NamedTuple):
 
 
 class Clocks:
-    def __init__(self, step_ns: int, aligned: bool) -> None:
-        self.step_ns = step_ns
+    def __init__(self, step_ns: int, aligned: bool, start_ns: int = 0) -> None:
+        self.step_ns, self.start_ns = step_ns, start_ns
         self.step = Clock(step_ns, 0)
         self.aligned = aligned
         self.numbers = {self.step: 0}
@@ -30,9 +30,15 @@ class Clocks:
     def number(self, clock: Clock) -> int:
         return self.numbers.setdefault(clock, len(self.numbers))
 
+    def first(self, clock: Clock) -> int:
+        """When a clock first strikes in the run."""
+        if clock.first_ns >= self.start_ns:
+            return clock.first_ns
+        return self.start_ns + (clock.first_ns - self.start_ns) % clock.period_ns
+
     def of(self, leaf: Leaf, action: Action) -> Clock:
         if action.on == "start":
-            return Clock(0, 0)
+            return Clock(0, self.start_ns)
         if action.on or action.times or action.crossing:
             return Clock(0, NEVER, leaf.key(action.name))
         period = self.step_ns if action.period is None else self._whole(leaf, action.period, action.period_place, True)

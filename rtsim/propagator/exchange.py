@@ -45,7 +45,7 @@ def _collect(m: Machine) -> None:
     results = view(plan[k.RESULTS], plan[k.RESULTS_SIZE], np.int64)
     record = plan[plan[k.JOBS] + JOB_SIZE * plan[k.N_JOBS] :]
     payload = address_of(record) + 32
-    while pop(results, record, np.int64(1)):
+    while pop(results, record, k.word(1)):
         length, kind, job = record[0] & 0xFFFFFFFF, record[0] >> 32 & 0xFFFF, record[0] >> 48
         if plan[k.JOURNAL]:
             journal = view(plan[k.JOURNAL], plan[k.JOURNAL_SIZE], np.int64)
@@ -66,7 +66,7 @@ def _request(mem: int, plan_address: int, job: int) -> int:
     _, words, plan = m
     row = plan[k.JOBS] + JOB_SIZE * job
     if plan[k.REQUESTS]:
-        requests, now, none = view(plan[k.REQUESTS], plan[k.REQUESTS_SIZE], np.int64), words[k.NOW], np.int64(0)
+        requests, now, none = view(plan[k.REQUESTS], plan[k.REQUESTS_SIZE], np.int64), words[k.NOW], k.word(0)
         push(requests, none, job, none, now, none, mem + 8 * plan[row + COPY], 8 * plan[row + COPY_SIZE])
     if plan[k.SERVE]:
         call(plan[k.SERVE], (job,))

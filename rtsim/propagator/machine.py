@@ -6,13 +6,15 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Words = NDArray[np.int64]
+word: Any = np.int64
+"""A literal argument would have numba compile the kernel again for that very value."""
 
 
 class Machine(NamedTuple):

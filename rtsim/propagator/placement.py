@@ -11,7 +11,7 @@ from rtsim.systems.effects import Reading, read_method
 from rtsim.systems.evaluation import Untraceable
 from rtsim.systems.events import Phase
 from rtsim.systems.flatten import Flat, Leaf
-from rtsim.systems.members import Action, Checker, Port, place_of
+from rtsim.systems.members import Action, Checker, place_of
 
 Where = Literal["compiled", "beside", "inside"]
 BESIDE_PHASES = (Phase.BEFORE_STEP, Phase.SAMPLE, Phase.UNRESTRICTED, Phase.DISCRETE)
@@ -41,10 +41,6 @@ class Placement:
         return f"{self.name}: Python, {self.where} the loop{delay} ({where}{self.reason})"
 
 
-def _helpers(leaf: Leaf) -> list[Port]:
-    return [port for action in leaf.members.actions for port in (action.times, action.crossing) if port]
-
-
 class Placements:
     def __init__(self, flat: Flat, default: Where) -> None:
         self._flat, self._default = flat, default
@@ -71,10 +67,8 @@ class Placements:
     def names_read(self, leaf: Leaf, functions: Iterable[object] | None = None) -> set[str]:
         """The names in these methods, or in all of the model's, and in those of the outputs that they name."""
         members = leaf.members
-        if functions is None:
-            functions = [member.function for member in (*members.outputs.values(), *members.actions, *_helpers(leaf))]
         names: set[str] = set()
-        waiting = list(functions)
+        waiting: list[object] = list(members.functions() if functions is None else functions)
         while waiting:
             fresh = self._reading(leaf, waiting.pop()).names - names
             names |= fresh
@@ -126,9 +120,8 @@ class Placements:
         for port in (*members.states.values(), *members.outputs.values(), *map(members.inputs.get, leaf.wires)):
             if port and port.abstract:
                 return f'"{port.name}" holds a Python object', NOWHERE
-        acting = [action for action in members.actions if action.phase is not Phase.PUBLISH]
-        for member in (*members.outputs.values(), *acting, *_helpers(leaf)) if leaf.is_users else ():
-            if effect := self._reading(leaf, member.function).effect:
+        for function in members.functions(publishes=False) if leaf.is_users else ():
+            if effect := self._reading(leaf, function).effect:
                 return effect
         return None
 

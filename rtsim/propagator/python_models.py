@@ -28,6 +28,7 @@ from rtsim.propagator.machine import Floats, Machine, Words
 from rtsim.propagator.placement import BESIDE_PHASES
 from rtsim.propagator.tracing import Call
 from rtsim.systems.context import Context
+from rtsim.systems.effects import read_method
 from rtsim.systems.evaluation import Effects, Evaluation, Node
 from rtsim.systems.events import Phase
 from rtsim.systems.flatten import Found, Leaf
@@ -45,6 +46,7 @@ class _Copy(Evaluation):
     def __init__(self, context: Context, values: Mapping[str, Any]) -> None:
         super().__init__(context.flat, values)
         self._seen: dict[Node, bytes] = {}
+        self._steady: dict[str, bool] = {}
 
     def unpack(self, forms: Mapping[Node, Form], numbers: Floats, objects: Mapping[int, Any]) -> None:
         at = 0
@@ -58,6 +60,14 @@ class _Copy(Evaluation):
         if not found.port.abstract:
             raise ConfigError(f"{found.key} is read by a name that is made up as it runs; write c.{found.port.name}")
         return super().compute_input(found)
+
+    def compute_output(self, found: Found) -> Any:
+        """One that may read a port, a clock or its own attributes is computed again whenever time moves."""
+        if found.key not in self._steady:
+            self._steady[found.key] = read_method(found.port.function, found.leaf.system).steady
+        if not self._steady[found.key]:
+            self.read_time(("output", found.key))
+        return super().compute_output(found)
 
     def go_round(self, found: Found) -> Any:
         raise ConfigError(f"{found.key} is in an algebraic loop; put a state in the loop")
@@ -86,6 +96,8 @@ class PythonModels:
         self._lock, self._serving = threading.RLock(), threading.Lock()
         self._waiting: deque[Record] = deque()
         self._last_ns: dict[int, int] = {}
+        self._running: Leaf
+        """The model that an exception in a job is laid to."""
         self.reset()
 
     def start(self, journal: Words | None = None, paced: bool = True) -> None:

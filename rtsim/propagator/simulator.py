@@ -144,7 +144,7 @@ class Simulator:
                 raise ConfigError(f'there is no event "{name}" with on="force"; {suggest(name, forced)}')
         _, words, plan = self.machine
         if not words[k.STARTED]:
-            self.advance_to(0.0)
+            self.advance_to(self.time)
         self._resume()
         due = words[plan[k.NEXT] : plan[k.NEXT] + plan[k.N_CLOCKS]]
         before, due[:] = due.copy(), k.NEVER

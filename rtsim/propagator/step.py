@@ -66,7 +66,7 @@ def _run(words: Words, plan: Words, which: int) -> None:
 
 
 @kernel
-def _wind(m: Machine, starting: bool) -> int:
+def _wind(m: Machine, starting: int) -> int:
     """Move on the clocks that have struck, and return when the first is next due."""
     mem, words, plan = m
     now, first = words[k.NOW], k.NEVER
@@ -86,16 +86,16 @@ def _wind(m: Machine, starting: bool) -> int:
 def observe(m: Machine) -> None:
     if not m.words[k.STARTED]:
         m.words[k.STARTED] = 1
-        _run(m.words, m.plan, np.int64(k.START_LIST))
-        _wind(m, np.bool_(True))
-    _run(m.words, m.plan, np.int64(k.OBSERVE_LIST))
+        _run(m.words, m.plan, k.word(k.START_LIST))
+        _wind(m, k.word(1))
+    _run(m.words, m.plan, k.word(k.OBSERVE_LIST))
     m.words[k.STAGE] = k.OBSERVED
     m.words[k.FRESH] = 0
 
 
 @kernel
 def act(m: Machine) -> None:
-    _run(m.words, m.plan, np.int64(k.ACT_LIST))
+    _run(m.words, m.plan, k.word(k.ACT_LIST))
     m.words[k.STAGE] = k.ACTED
     m.words[k.FRESH] = 0
 
@@ -103,7 +103,7 @@ def act(m: Machine) -> None:
 @kernel
 def write_row(m: Machine) -> None:
     """Where the row needs the derivative, `integrate` reuses it: write nothing that it reads in between."""
-    _run(m.words, m.plan, np.int64(k.ROW_LIST))
+    _run(m.words, m.plan, k.word(k.ROW_LIST))
     m.words[k.FRESH] = m.plan[m.plan[k.LISTS + k.ROW_LIST] + 1] == k.EVALUATE
 
 
@@ -111,7 +111,7 @@ def write_row(m: Machine) -> None:
 def _hop(m: Machine, limit_ns: int) -> None:
     """Integrate to the next event, or to `limit_ns` if that comes first."""
     mem, words, plan = m
-    end = min(_wind(m, np.bool_(False)), limit_ns)
+    end = min(_wind(m, k.word(0)), limit_ns)
     if mem[k.STATUS] != DIVERGED:
         end = call(plan[k.LOCATOR] or plan[k.STEPPER], (address_of(mem), address_of(plan), words[k.NOW], end))
         total = 0.0
@@ -126,7 +126,7 @@ def _hop(m: Machine, limit_ns: int) -> None:
     mem[k.TIME] = end / 1e9
     words[k.STAGE] = k.ARRIVED
     words[k.FRESH] = 0
-    _run(words, plan, np.int64(k.FINISH_LIST))
+    _run(words, plan, k.word(k.FINISH_LIST))
 
 
 @kernel
@@ -144,8 +144,8 @@ def integrate(m: Machine) -> None:
 @kernel
 def fire(m: Machine) -> None:
     """Run the events whose clocks are due, outside the order of a step."""
-    _run(m.words, m.plan, np.int64(k.OBSERVE_LIST))
-    _run(m.words, m.plan, np.int64(k.ACT_LIST))
+    _run(m.words, m.plan, k.word(k.OBSERVE_LIST))
+    _run(m.words, m.plan, k.word(k.ACT_LIST))
     m.words[k.FRESH] = 0
 
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from rtsim.compiler import Graph, Store, Sym, cone, substitute
 from rtsim.compiler.graph import logical_and, select
 from rtsim.compiler.rewrite import LEAVES
+from rtsim.compiler.scalars import maximum
 from rtsim.propagator import machine as k
 from rtsim.propagator.layout import Layout, Region
 from rtsim.systems.evaluation import Change, pushed
@@ -75,7 +74,7 @@ def store_alarms(graph: Graph, alarms: Sequence[Raised]) -> list[Store]:
     for alarm in reversed(sorted(alarms, key=lambda alarm: alarm.status == k.STOPPED)):  # noqa: C413
         for i, value in enumerate([float(alarm.status), float(alarm.site), *alarm.values]):
             first[i] = select(alarm.when, value, first[i])
-    latched = np.maximum(graph.load(k.STATUS), graph.load(k.PYTHON_STATUS))
+    latched = maximum(graph.load(k.STATUS), graph.load(k.PYTHON_STATUS))
     wins = logical_and(first[0] > latched, latched < k.FAULT)
     return [Store(slot, select(wins, value, graph.load(slot))) for slot, value in zip(slots, first, strict=True)]
 

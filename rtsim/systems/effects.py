@@ -12,8 +12,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from rtsim.compiler.errors import is_users_file
+from rtsim.params import Parameterized
 from rtsim.params.errors import Place
+from rtsim.systems.members import place_of
 
 _CONTAINERS = (list, dict, set, bytearray, collections.deque)
 _MUTATORS = frozenset(
@@ -41,6 +45,7 @@ _IMPURE_MODULES = frozenset(["random", "secrets", "time", "datetime", "os", "sys
 _PURE_HOMES = frozenset(
     ["builtins", "numpy", "rtsim", "collections", "enum", "types", "functools", "fractions", "decimal"]
 )
+_MATHEMATICS = frozenset({"numpy", "scipy", "math", "cmath", "rtsim"})
 _UNKNOWN = object()
 
 
@@ -49,6 +54,8 @@ class Reading:
     names: set[str] = field(default_factory=set)
     """Whatever the method, or a function that it calls, might look up in `c`."""
     effect: tuple[str, Place] | None = None
+    steady: bool = True
+    """Its result follows from what it reads through `c`: it touches nothing else that might change."""
 
 
 def read_method(function: Any, system: object) -> Reading:
@@ -103,6 +110,9 @@ def _walk(code: types.CodeType, function: Any, known: dict[str, Any], reading: R
         owner, top, effect = top, _UNKNOWN, None
         if operation == "LOAD_GLOBAL":
             top = function.__globals__.get(name, _UNKNOWN)
+            reading.steady &= name not in ("open", "input")
+        elif operation == "STORE_FAST":
+            known[name] = owner
         elif "LOAD_FAST" in operation or operation == "LOAD_DEREF":
             top = known.get(name[-1] if isinstance(name, tuple) else name, _UNKNOWN)
         elif operation in ("LOAD_ATTR", "LOAD_METHOD") and owner is _UNKNOWN:
@@ -119,10 +129,27 @@ def _walk(code: types.CodeType, function: Any, known: dict[str, Any], reading: R
         if top is not _UNKNOWN:
             outliving.add(start)
             effect = _effect_of(top)
+            reading.steady &= _is_steady(top, owner if operation in ("LOAD_ATTR", "LOAD_METHOD") else _UNKNOWN, name)
             if callable(top):
                 yield top
+        reading.steady &= not effect
         if effect and not reading.effect and is_users_file(code.co_filename):
             reading.effect = effect, Place(code.co_filename, at.lineno if at else None)
+
+
+def _is_steady(value: Any, owner: Any, name: str) -> bool:
+    if isinstance(value, types.ModuleType):
+        library = value.__name__.partition(".")[0] in _MATHEMATICS and not value.__name__.endswith(
+            (".random", ".stats")
+        )
+        return library or is_users_file(getattr(value, "__file__", None) or "<frozen")
+    if isinstance(value, types.FunctionType | types.MethodType) and is_users_file(place_of(value).file or "<frozen"):
+        return True  # it is read in its turn
+    if isinstance(owner, Parameterized):
+        return name in owner.params()
+    home = getattr(value, "__module__", None) or type(value).__module__
+    constant = isinstance(value, Parameterized | int | float | str | tuple | np.ndarray | np.ufunc)
+    return constant or isinstance(owner, types.ModuleType) or home.partition(".")[0] in _MATHEMATICS
 
 
 def _effect_of(value: Any) -> str | None:

@@ -14,6 +14,7 @@ import numpy as np
 
 from rtsim.compiler import Graph, Sym, TraceError, array, trace, user_place
 from rtsim.params.errors import ConfigError, Place
+from rtsim.systems.events import Phase
 from rtsim.systems.flatten import Flat, Found, Leaf, Wire, size_mismatch
 from rtsim.systems.loops import Loops
 from rtsim.systems.members import FILLED, HEAD, RINGS, Action, Port, place_of
@@ -301,6 +302,10 @@ def unconnected(found: Found) -> ConfigError:
 
 def _by_state(action: Action, result: Any, states: Mapping[str, Port]) -> Mapping[str, Any]:
     names = action.states
+    if result is None and action.phase is Phase.DERIVATIVE:
+        raise ConfigError(f"{action.name} returns nothing; return the rate of change of {', '.join(names)}")
+    if result is not None and not names and action.phase is not Phase.PUBLISH:
+        raise ConfigError(f'{action.name} returns a value but names no state; name it in the decorator, as in ("x")')
     if result is None or not names:
         return {}
     if len(names) == 1 and (states[names[0]].abstract or not isinstance(result, dict)):

@@ -85,7 +85,7 @@ class _Declarer:
 
 
 derivative = _Declarer(Phase.DERIVATIVE, "The rate of change of the named states, which makes them continuous.")
-initialize = _Declarer(Phase.INITIALIZE, "Set the named states once, before anything else at time zero.")
+initialize = _Declarer(Phase.INITIALIZE, "Set the named states once, before anything else in a run.")
 sample = _Declarer(Phase.SAMPLE, "Take a measurement and hold it. Publishes and updates of the same step see it.")
 publish = _Declarer(Phase.PUBLISH, "Look at the model, or end the run. It cannot change state.")
 hold = _Declarer(Phase.HOLD, "Compute states from the updated ones, to be held over the step.")

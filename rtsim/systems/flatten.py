@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from rtsim.compiler.errors import is_users_file
+from rtsim.compiler.errors import is_users_file, user_place
 from rtsim.params import same_quantity
 from rtsim.params.errors import NOWHERE, ConfigError, Place, Problems, suggest
 from rtsim.systems.diagram import Diagram, Link
@@ -44,13 +46,11 @@ class Leaf:
     def title(self) -> str:
         return self.path or type(self.system).__name__
 
-    @property
+    @cached_property
     def is_users(self) -> bool:
-        """Whether any of its methods was written outside rtsim."""
-        functions = [member.function for member in (*self.members.outputs.values(), *self.members.actions)]
-        return type(self.system).__module__.partition(".")[0] != "rtsim" or any(
-            is_users_file(place_of(function).file or "<frozen") for function in functions
-        )
+        """Whether its class, or any of its methods, was written outside rtsim."""
+        files = (place_of(function).file for function in self.members.functions())
+        return type(self.system).__module__.partition(".")[0] != "rtsim" or any(f and is_users_file(f) for f in files)
 
     def key(self, name: str) -> str:
         return join(self.path, name)
@@ -172,11 +172,14 @@ class Flat:
         if not isinstance(system, Diagram):
             if path in self.leaves:
                 raise ConfigError(f'two systems have the path "{path}"; rename one', place)
-            self.leaves[path] = Leaf(path, Members(system, self.step), system.place() if system.place().file else place)
+            with _declaring(system):
+                members = Members(system, self.step)
+            self.leaves[path] = Leaf(path, members, system.place() if system.place().file else place)
             return
         if depth == MAX_NESTING:
             raise ConfigError(f"diagrams are nested over {MAX_NESTING} deep; check that none contains itself", place)
-        wiring, problems = system.wiring, self._problems
+        with _declaring(system):
+            wiring, problems = system.wiring, self._problems
         before = len(problems.found)
         for name, child in wiring.systems.items():
             with problems.gather(wiring.places[name]):
@@ -241,6 +244,20 @@ class Flat:
                 f'"{key}" feeds {first.path} and {target.path}, which differ in size or unit; export them apart', place
             )
         constants.append(key)
+
+
+@contextmanager
+def _declaring(system: System) -> Iterator[None]:
+    """An exception in a user's `declare`, `build` or size function is bad input, at its line."""
+    try:
+        yield
+    except ConfigError:
+        raise
+    except Exception as error:
+        if type(system).__module__.partition(".")[0] == "rtsim":
+            raise
+        message = f"{type(system).__name__} cannot be set up ({type(error).__name__}: {error}); mend it"
+        raise ConfigError(message, user_place(error)) from error
 
 
 def _check_free(target: Found, source: str, place: Place) -> None:

@@ -6,6 +6,7 @@ Inside the library a numeric value is always a one-dimensional array; only users
 from __future__ import annotations
 
 import copy
+import inspect
 import math
 from collections.abc import Iterator
 from contextlib import suppress
@@ -87,6 +88,14 @@ def place_of(function: Any) -> Place:
     return Place(code.co_filename, code.co_firstlineno) if code else NOWHERE
 
 
+def _takes_two(function: Handler) -> bool:
+    try:
+        inspect.signature(function).bind(None, None)
+    except TypeError:
+        return False
+    return True
+
+
 def duplicate(value: Any) -> Any:
     """A deep copy, except of a thing that has none, such as an open file."""
     with suppress(TypeError):
@@ -126,6 +135,12 @@ class Members:
             self._add(name, member)
         return ports.get(name)
 
+    def functions(self, publishes: bool = True) -> list[Handler]:
+        """Its methods: outputs, events, and those that time an event."""
+        ports = [*self.outputs.values(), *(port for a in self.actions for port in (a.times, a.crossing) if port)]
+        actions = [action for action in self.actions if publishes or action.phase is not Phase.PUBLISH]
+        return [port.function for port in ports if port.function] + [action.function for action in actions]
+
     def _declared(self) -> Iterator[tuple[str, Member]]:
         attributes = {name: value for base in reversed(type(self.system).__mro__) for name, value in vars(base).items()}
         yield from ((name, value) for name, value in attributes.items() if isinstance(value, Member))
@@ -135,6 +150,8 @@ class Members:
         return f"{type(self.system).__name__}.{name}"
 
     def _add(self, name: str, member: Member) -> None:
+        if isinstance(member, Method) and not _takes_two(member.function):
+            raise ConfigError(f"{self._title(name)} has the wrong arguments; write `def {name}(self, c):`")
         if isinstance(member, Event):
             self.actions.append(self._action(name, member))
         elif isinstance(member, Constraint):

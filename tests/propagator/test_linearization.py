@@ -5,6 +5,7 @@ import pytest
 import sympy
 from scipy import signal
 
+import rtsim
 from rtsim.params import Param
 from rtsim.params.errors import ConfigError
 from rtsim.propagator import Simulator, linearize
@@ -152,3 +153,16 @@ def test_plain_and_symbolic_evaluation_agree(seed):
     at = {formulas.symbols[name]: sympy.Float(value) for name, value in zip(names, [*z, 0.3], strict=True)}
     values = [float(y.xreplace(at)) for y in (*formulas.derivatives.values(), *formulas.outputs.values())]
     assert values == pytest.approx(_plain(model, z), rel=1e-9, abs=1e-12)
+
+
+def test_a_rigs_plant_has_its_closed_form(tmp_path):
+    (tmp_path / "rig.toml").write_text("""
+        format = 1
+        body.bob = { mass = 2, center_of_mass = [0, 0, -0.5], inertia = [0.1, 0.1, 0.1] }
+        joint.hinge = { parent = "world", child = "bob", axis = [0, 1, 0], damping = 0.3, position = "60 deg" }
+    """)
+    rig = rtsim.load_rig(tmp_path / "rig.toml")
+    A, B, C, _ = linearize(rig, inputs="plant.joint.hinge.applied", outputs="joint.hinge.position")
+    inertia = 0.1 + 2 * 0.5**2
+    wanted = [[0, 1, 0], [-2 * 9.81 * 0.5 * 0.5 / inertia, -0.3 / inertia, 1 / inertia]]
+    assert np.hstack([A, B]) == pytest.approx(np.array(wanted)) and C.tolist() == [[1, 0]]

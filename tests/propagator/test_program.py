@@ -160,3 +160,10 @@ def test_ticks_go_on_after_a_fault_and_a_reset_can_keep_the_time():
     program.reset(machine, keep_time=True)
     _tick(machine)
     assert (program.message(machine), step.time_ns(machine), machine.mem[program.row][0]) == (None, 6_000_000, 1)
+
+
+@pytest.mark.parametrize("python", [None, "beside"])
+def test_a_run_can_start_at_any_time(python):
+    sim = Simulator(Context(Counter(rate=100, offset=0.002, python=python), time=7.0035))
+    run = sim.advance_to(7.04, record="n")
+    assert (run.time[0], run.time[run["n"] == 1][0]) == (7.004, 7.022 if python else 7.012)

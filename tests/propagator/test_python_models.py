@@ -1,7 +1,9 @@
 import itertools
 import random
 import threading
+import time
 import zlib
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -39,6 +41,12 @@ def stores(self, c):
     return c.u
 
 
+def aliases(self, c):
+    log = LOG
+    log.append(c.u)
+    return c.u
+
+
 def assigns(self, c):
     self.last = c.u
     return c.u
@@ -50,6 +58,7 @@ def assigns(self, c):
         (counts, "assigns to something"),
         (stores, "assigns to something"),
         (assigns, "assigns to something"),
+        (aliases, "calls append"),
         (lambda self, c: self.note(), "assigns to something"),
         (lambda self, c: LOG.append(c.u) or 0, "calls append"),
         (lambda self, c: self.rng.normal(), "Generator.normal"),
@@ -126,15 +135,31 @@ def test_a_derivative_can_call_a_library_inside_the_loop_only():
 
 
 def test_a_python_output_is_computed_once_for_each_change_and_feeds_through_only_what_it_reads():
-    class Slow(Base):
-        feedback = Input(1)
-        y = output(1)(counts)
+    class Slow(System):
+        table = Param.any()
+        u, feedback = Input(1), Input(1)
+        y = output(1)(lambda self, c: self.table(special.erf(0.0) + c.u))
 
-    diagram = wired(
-        {"n": Counter(rate=100), "s": Slow(), "g": Gain()}, ("n.n", "s.u"), ("s.y", "g.u"), ("g.y", "s.feedback")
-    )
+    table = mock.Mock(side_effect=float)
+    models = {"n": Counter(rate=100), "s": Slow(table=table, python="inside"), "g": Gain()}
+    diagram = wired(models, ("n.n", "s.u"), ("s.y", "g.u"), ("g.y", "s.feedback"))
     assert Simulator(diagram).advance_to(0.1, record=True)["g.y"][-1] == 20
-    assert diagram.wiring.systems["s"].calls == 10
+    assert table.call_count == 10
+
+
+@pytest.mark.parametrize("python", ["inside", "beside"])
+@pytest.mark.parametrize(
+    "method",
+    [
+        lambda self, c: c.u + random.random(),
+        lambda self, c: c.u + np.random.rand(),
+        lambda self, c: c.u + time.perf_counter(),
+        lambda self, c: c.u + self.note() * self.calls,
+    ],
+)
+def test_an_output_that_reads_the_world_is_not_frozen(python, method):
+    model = type("Model", (Base,), {"y": output(method)})()
+    assert len(set(Simulator(build_program(model, python=python)).advance_to(0.01, record="y")["y"])) == 10
 
 
 class Planner(System):

@@ -167,6 +167,8 @@ def _nothing(self, c):
         ({"f": update(period=0)(_nothing)}, "period of 0 s"),
         ({"f": update(rate="rate")(_nothing)}, 'names no parameter "rate"'),
         ({"f": update(crossing="g")(_nothing)}, 'names no method "g"'),
+        ({"y": output(lambda self: 1)}, "write `def y\\(self, c\\):`"),
+        ({"x": State(lambda self: self.size)}, r"test_context.py: line \d+: Model cannot be set up \(AttributeError"),
         ({"f": update(on="Tuesday")(_nothing)}, "choose from start, force"),
     ],
 )
@@ -191,3 +193,10 @@ def test_a_mistake_in_a_method_is_put_at_its_line(method, message):
         Context(_model(speed=State(1), y=output(method))())["y"]
     place = caught.value.problems[0].place
     assert (place.file, place.line) == (__file__, method.__code__.co_firstlineno)
+
+
+def test_a_result_is_neither_missed_nor_dropped():
+    with pytest.raises(ConfigError, match="f returns nothing; return the rate of change of x"):
+        Context(_model(x=State(1), f=derivative("x")(_nothing))()).derivatives()
+    with pytest.raises(ConfigError, match="f returns a value but names no state"):
+        Context(_model(x=State(1), f=update(period=1)(lambda self, c: c.x + 1))()).run("f")

@@ -6,6 +6,7 @@ Both sides take fixed steps of 1 ms through a chain of saturating lags, and thei
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -67,7 +68,7 @@ def _drakes(duration: float) -> Callable[[], Any] | None:
 
     builder = framework.DiagramBuilder()
     lags = [builder.AddSystem(DrakeLag()) for _ in range(MODELS)]
-    for before, after in zip(lags, lags[1:], strict=False):
+    for before, after in pairwise(lags):
         builder.Connect(before.get_output_port(), after.u)
     builder.ExportInput(lags[0].u)
     diagram = builder.Build()
