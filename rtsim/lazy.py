@@ -7,6 +7,7 @@ import functools
 import importlib
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 
@@ -16,8 +17,8 @@ def lazy_names(package: str) -> Callable[[str], Any]:
 
     @functools.cache
     def homes() -> dict[str, str]:
-        loader: Any = module.__loader__
-        blocks = [node for node in ast.parse(loader.get_source(package)).body if isinstance(node, ast.If)]
+        source = ast.parse(Path(str(module.__file__)).read_bytes())
+        blocks = [node for node in source.body if isinstance(node, ast.If)]
         imports = [node for block in blocks for node in block.body if isinstance(node, ast.ImportFrom)]
         return {alias.name: str(node.module) for node in imports for alias in node.names}
 

@@ -1,6 +1,6 @@
 """Programs that send a frame to a serial port at a fixed rate: `python -m tools.benchmarks.senders NAME PORT ...`.
 
-Each asks for the same real-time priority. With `--contend`, a Python thread in the process that sends keeps the GIL busy.
+Each asks for the same real-time priority. With `--contend`, a thread in the process that sends keeps the GIL busy.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ port = "{port}"
 baud = {baud}
 rate = {rate}
 """
-CLOCK = 'from_device = [{ name = "time", signal = "time" }]\n'
+CLOCK = 'from_device = [{ name = "time", signal = "model.clock.output" }]\n[model.clock]\ntype = "Ramp"\nslope = 1\n'
 PLANT = f"""from_device = [{{ name = "angle", signal = "encoder.hinge.position" }}]
 to_device = [{{ name = "torque", signal = "motor.hinge.command" }}]
 [plant]
