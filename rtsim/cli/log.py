@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import os
-import sys
 import tempfile
-import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rtsim.cli.common import make_app
+from rtsim.cli.common import make_app, progress_bar
 from rtsim.params.errors import ConfigError, Place
 
 if TYPE_CHECKING:
@@ -34,28 +31,6 @@ Force = Annotated[bool, typer.Option("--force", help="Replace the output if it e
 app = make_app()
 app.info.help = "Inspect, export, plot, compare or repair a log."
 app.info.no_args_is_help = True
-
-
-@contextmanager
-def _progress(activity: str) -> Iterator[Callable[[float], None]]:
-    """A bar on a terminal; elsewhere a line every few seconds."""
-    if sys.stderr.isatty():
-        from rich.console import Console
-        from rich.progress import Progress
-
-        with Progress(console=Console(stderr=True), transient=True) as bar:
-            task = bar.add_task(activity, total=1.0)
-            yield lambda fraction: bar.update(task, completed=fraction)
-        return
-    shown = time.monotonic()
-
-    def tell(fraction: float) -> None:
-        nonlocal shown
-        if time.monotonic() - shown > 3:
-            shown = time.monotonic()
-            logging.getLogger("rtsim").info("%s: %.0f%%", activity, 100 * fraction)
-
-    yield tell
 
 
 @contextmanager
@@ -114,7 +89,7 @@ def export(
     from rtsim.telemetry.export import WRITERS
 
     log = _read_rows(logs, signals, start, end)
-    with _producing(output, WRITERS, force) as path, _progress("exporting") as log.on_progress:
+    with _producing(output, WRITERS, force) as path, progress_bar("exporting") as log.on_progress:
         WRITERS[output.suffix.lower()](log, path)
 
 
@@ -126,7 +101,7 @@ def plot(
     from rtsim.view.plots import plot_log
 
     log = _read_rows(logs, None, start, end)
-    with _producing(output, (".png", ".svg", ".pdf"), force) as path, _progress("plotting") as log.on_progress:
+    with _producing(output, (".png", ".svg", ".pdf"), force) as path, progress_bar("plotting") as log.on_progress:
         plot_log(log, path, signals or None)
 
 
@@ -149,7 +124,7 @@ def movie(
     if math.isnan(speed + azimuth + elevation):
         raise ConfigError("--speed, --azimuth and --elevation cannot be NaN; give numbers")
     log = _read_rows(logs, None, start, end)
-    with _producing(output, CODECS, force) as path, _progress("filming") as progress:
+    with _producing(output, CODECS, force) as path, progress_bar("filming") as progress:
         write_movie(log, path, fps, speed, width, (math.radians(azimuth), math.radians(elevation)), progress)
 
 
@@ -161,7 +136,7 @@ def recover(log: Annotated[Path, typer.Argument(help="It is left as it is.")], o
     from rtsim.telemetry.reader import Log
 
     source = Log([McapReader(log)])
-    with _producing(output, (".mcap",), None) as path, _progress("recovering") as progress:
+    with _producing(output, (".mcap",), None) as path, progress_bar("recovering") as progress:
         recover.recover(source, path, progress)
     print(f"{len(Log([McapReader(output)]))} rows")
 
@@ -185,7 +160,7 @@ def diff(
     a, b = (_read_rows([path], signals, start, end) for path in (first, second))
     for log in () if signals else (a, b):
         log.signals = {name: signal for name, signal in log.signals.items() if not is_timing(name)}
-    with _progress("comparing") as a.on_progress:
+    with progress_bar("comparing") as a.on_progress:
         comparison = compare(a, b, atol, rtol)
     print("\n".join(comparison_lines(comparison, str(first), str(second))))
     if not comparison.agree:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import logging
 import math
@@ -59,14 +58,15 @@ def make_command(summary: str, *, daemon: bool) -> typer.Typer:
         from rtsim.service.supervisor import Options, Supervisor, prepare
 
         options = Options(duration_s, fast, arm, paused, profile, log, control, daemon)
-        with progress.listening(_progress_reporter(notifier, quiet)):
+        with progress.listening(notifier.starting), progress.listening(progress_reporter()):
             session = prepare(rig, overrides or (), options)
-        result = Supervisor(session, options, notifier).run()
+        supervisor = Supervisor(session, options, notifier)
+        result = supervisor.run()
         if not quiet:
             _say(describe_report(result))
         if report:
             _write_report(report, result)
-        if result["fault"]:
+        if supervisor.failed:
             raise typer.Exit(1)
 
     return app
@@ -116,19 +116,17 @@ def _write_report(path: Path, report: protocol.Message) -> None:
         raise typer.Exit(1) from None
 
 
-def _progress_reporter(notifier: journal.Notifier, quiet: bool) -> Callable[[str], None]:
+def progress_reporter() -> Callable[[str], None]:
     """A warm start compiles nothing, and says nothing."""
     started, last = time.monotonic(), -math.inf
 
     def show(activity: str) -> None:
         nonlocal last
-        notifier.starting(activity)
         now = time.monotonic()
-        if not quiet and now - last >= _PROGRESS_EVERY_S:
+        if now - last >= _PROGRESS_EVERY_S:
             once = " (the result is kept, so the next start is quick)" if last < started else ""
             last = now
-            with contextlib.suppress(OSError):
-                print(f"{now - started:4.0f} s  {activity}{once}", file=sys.stderr, flush=True)
+            _log.info("%4.0f s  %s%s", now - started, activity, once, extra=journal.UNTHROTTLED)
 
     return show
 

@@ -23,8 +23,8 @@ NOW = -1
 """The tick of a command that is not scheduled."""
 
 # Kinds of reply. Its `time_ns` holds the request's number.
-STATE, DONE, SCHEDULED, VALUES = np.arange(4)
-TOO_LATE, FULL, NO_ROOM, CANCELLED, FAULT_LATCHED, NOT_RUNNING, GATE_REFUSES = np.arange(4, 11)
+STATE, DONE, SCHEDULED, VALUES = range(4)
+TOO_LATE, FULL, NO_ROOM, CANCELLED, FAULT_LATCHED, NOT_RUNNING, GATE_REFUSES = range(4, 11)
 """A GATE_REFUSES has the gate's code as its value. A STATE answers no request; its value is made by `_state`."""
 ARMED_BIT, PAUSED_BIT, FAULT_SHIFT = 1, 2, 2
 
@@ -34,8 +34,7 @@ _OPERATION_BYTES = OPERATION.itemsize
 
 @kernel
 def _reply(x: Executive, kind: int, request: int, value: int) -> None:
-    none = np.int64(0)
-    push(x.replies, kind, none, x.core[0].tick, request, value, none, none)
+    push(x.replies, kind, 0, x.core[0].tick, request, value, 0, 0)
 
 
 @kernel
@@ -52,9 +51,8 @@ def announce(x: Executive) -> None:
         changed, agenda.announced = state ^ agenda.announced, state
         if not core.armed:
             agenda.gate_is_current = 0
-        none = np.int64(0)
         tick = core.fault_tick if core.fault and changed >> FAULT_SHIFT else core.tick
-        push(x.replies, STATE, none, tick, none, state, none, none)
+        push(x.replies, STATE, 0, tick, 0, state, 0, 0)
 
 
 @kernel
@@ -62,7 +60,7 @@ def change(x: Executive, m: Machine, code: int, index: int, value: float) -> boo
     core = x.core[0]
     payload = view(address_of(x.timespec), 1, np.float64)
     payload[0] = value
-    push(x.journal, np.int64(body.APPLIED), code, core.tick, np.int64(0), index, address_of(payload), np.int64(8))
+    push(x.journal, body.APPLIED, code, core.tick, 0, index, address_of(payload), 8)
     done = body.apply(core, m, code, index, value)
     announce(x)
     return done
@@ -90,11 +88,11 @@ def _try_to_arm(x: Executive, m: Machine) -> None:
         if core.paused and not patient:
             _end_arming(x, NOT_RUNNING, refusal)
     elif not refusal:
-        change(x, m, np.int64(body.ARM), refusal, 0.0)
+        change(x, m, body.ARM, refusal, 0.0)
         _end_arming(x, DONE, refusal)
     elif not patient or core.tick >= agenda.end_tick:
         if agenda.arming_insists:
-            change(x, m, np.int64(body.FAULT), np.int64(NOT_ARMED), float(refusal))
+            change(x, m, body.FAULT, NOT_ARMED, float(refusal))
         _end_arming(x, GATE_REFUSES, refusal)
 
 
@@ -179,7 +177,7 @@ def serve_commands(x: Executive, m: Machine) -> None:
     """Everything that is to happen before the next tick."""
     core, agenda = x.core[0], x.agenda[0]
     if load_acquire(x.flags, HALT):
-        change(x, m, np.int64(body.FAULT), exchange(x.flags, HALT, 0), 0.0)
+        change(x, m, body.FAULT, exchange(x.flags, HALT, 0), 0.0)
     for taken in range(_COMMANDS_A_PASS + 1):
         while agenda.count and x.schedule[agenda.count - 1].tick <= core.tick:
             agenda.count -= 1
@@ -193,4 +191,4 @@ def serve_commands(x: Executive, m: Machine) -> None:
     if core.tick >= agenda.pause_tick:
         agenda.pause_tick = NEVER
         if not core.paused:
-            change(x, m, np.int64(body.PAUSE), core.tick, 0.0)
+            change(x, m, body.PAUSE, core.tick, 0.0)

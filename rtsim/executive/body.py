@@ -7,8 +7,6 @@ host's time cannot reach it: its ticks simply follow one another.
 
 from __future__ import annotations
 
-import numpy as np
-
 from rtsim.devices import codec
 from rtsim.devices import step as devices
 from rtsim.devices.pipe import UNPLUG
@@ -89,7 +87,7 @@ def _fault_links(core: Fields, mem: Floats, bank: Words) -> None:
     block[injection.LINKS_CHANGED] = 0.0
     for device in range(core.devices):
         for kind in range(UNPLUG + 1):
-            devices.set_link_fault(bank, device, np.int64(_BOTH_WAYS), kind, 0.0, device)
+            devices.set_link_fault(bank, device, _BOTH_WAYS, kind, 0.0, device)
     at = injection.FAULTS
     while at < injection.FAULTS + block[injection.USED]:
         fault = injection.fault_at(block, at)
@@ -109,8 +107,8 @@ def _judge(core: Fields, m: Machine, bank: Words) -> None:
         if status == models.STOPPED:
             core.finished = 1
         else:
-            _latch(core, np.int64(MODEL), 0.0)
-        _set_armed(core, m.mem, np.bool_(False))
+            _latch(core, MODEL, 0.0)
+        _set_armed(core, m.mem, False)
     if core.devices:
         devices.set_condition(bank, codec.FAULTED if core.fault else codec.PAUSED if core.paused else codec.RUNNING)
         if core.must_stop:
@@ -148,4 +146,4 @@ def idle(core: Fields, m: Machine, bank: Words, now_ns: int) -> None:
     """A pass in which simulated time stands still: hosts go on polling, and emulators streaming."""
     devices.receive(bank, core.tick, now_ns)
     _judge(core, m, bank)
-    devices.send(bank, core.tick, now_ns, np.bool_(True))
+    devices.send(bank, core.tick, now_ns, True)

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from rtsim.native.kernel import kernel
 from rtsim.native.libc import monotonic_ns
 from rtsim.native.queue import Words
 
 STAGES = ("commands", "receive", "sensors", "updates and gate", "signals", "send", "integrate")
-COMMANDS, RECEIVE, OBSERVE, ACT, ROW, SEND, INTEGRATE = np.arange(
-    len(STAGES)
-)  # not literals, which would each compile a `lap`
+COMMANDS, RECEIVE, OBSERVE, ACT, ROW, SEND, INTEGRATE = range(len(STAGES))
 ON, _LAST, _TIMESPEC, _TOTAL = 0, 1, 2, 4
 _LONGEST = _TOTAL + len(STAGES)
 WORDS = _LONGEST + len(STAGES)

@@ -47,8 +47,8 @@ FAULT_SIZE = FAULT.itemsize // 8
 # The injector's block of `mem`: these slots, room for the faults that are being added, and then the faults.
 USED, NEXT_NS, LINKS_CHANGED, WANTS_RAW_ROW, STAGING = range(5)
 MOST_STAGED, CAPACITY = 64, 16384
-FAULTS: Any = np.int64(STAGING + MOST_STAGED * FAULT_SIZE)
-BLOCK_SIZE = int(FAULTS) + CAPACITY + MOST_STAGED * FAULT_SIZE
+FAULTS = STAGING + MOST_STAGED * FAULT_SIZE
+BLOCK_SIZE = FAULTS + CAPACITY + MOST_STAGED * FAULT_SIZE
 """With room to spare for a CLEAR, which must fit when nothing else does."""
 
 BEGIN, REMEMBER, SHOW = range(3)
@@ -96,7 +96,7 @@ def _uniform(seed: float, key: float, tick: int, stream: int) -> float:
 
 @kernel
 def _strikes(mem: Floats, fault: Any, tick: int) -> bool:
-    return bool(fault.chance >= 1.0 or _uniform(mem[k.SEED], fault.key, tick, np.int64(-1)) < fault.chance)
+    return bool(fault.chance >= 1.0 or _uniform(mem[k.SEED], fault.key, tick, -1) < fault.chance)
 
 
 @kernel

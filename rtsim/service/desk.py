@@ -102,7 +102,7 @@ class Desk:
             agenda.CANCELLED: "a later command took its place",
             agenda.FAULT_LATCHED: f"a fault is latched ({self._session.fault or 'just now'}); reset it first",
             agenda.NOT_RUNNING: "real motors are armed only while the rig runs; start it first",
-        }[np.int64(reply.kind)]
+        }[reply.kind]
 
     def close(self) -> None:
         """The run is over, so those who waited for it to end have their answer, and the rest are refused."""

@@ -8,6 +8,8 @@ import os
 import socket
 import time
 
+UNTHROTTLED = {"unthrottled": True}
+"""Give this as `extra` for a message that keeps its own pace."""
 _BURST, _WINDOW_S = 5, 30.0
 _SLOW_START_USEC = 120_000_000
 
@@ -68,7 +70,7 @@ class Throttle(logging.Filter):
                 record.msg, record.args = f"{record.getMessage()} (and {count - _BURST} like it, not shown)", ()
             start, count = now, 0
         self._windows[kind] = start, count + 1
-        return count < _BURST
+        return count < _BURST or hasattr(record, "unthrottled")
 
 
 class JournalFormatter(logging.Formatter):

@@ -31,6 +31,7 @@ from rtsim.service.protocol import INVALID, VERSION, Message, Refused
 from rtsim.service.remote import RemoteServer
 from rtsim.service.server import ControlServer, Request
 from rtsim.service.session import Session
+from rtsim.service.unit_lookup import UnitLookup
 from rtsim.telemetry.recorder import check_log_path
 
 _IDLE_ROUND_S, _BUSY_ROUND_S = 0.01, 0.001
@@ -77,9 +78,10 @@ class Supervisor:
     def __init__(self, session: Session, options: Options, notifier: Notifier) -> None:
         self._session, self._options, self._notifier = session, options, notifier
         self._desk = Desk(session)
+        self._units = UnitLookup()
         self._remote: RemoteServer | None = None
         self._metrics: Metrics | None = None
-        self._ending = self._was_ready = False
+        self._ending = self._was_ready = self._aborted = False
         self._stop_requests: list[Request] = []
         self._held: list[tuple[Request, float]] = []
         self._loading: tuple[Request, Future[Session]] | None = None
@@ -117,8 +119,15 @@ class Supervisor:
             raise self._session.invalid
         return self._session.report()
 
+    @property
+    def failed(self) -> bool:
+        """A daemon that is told to stop has ended in order, whatever fault it was holding."""
+        dismissed = self._options.daemon and self._ending and not self._aborted
+        return self._session.fault is not None and not dismissed
+
     def _on_signal(self, number: int, _: object) -> None:
         if number == signal.SIGABRT:
+            self._aborted = True
             self._session.fail("the supervisor was aborted (SIGABRT), as by systemd's watchdog")
         self._ending = True
         self._session.loop.end()
@@ -136,7 +145,8 @@ class Supervisor:
     def _round(self) -> bool:
         """False once there is nothing left to supervise."""
         session = self._session
-        hurried = self._desk.busy or not (session.loop.pace.period_ns or session.loop.core.paused or session.closed)
+        unpaced = not (session.loop.pace.period_ns or session.loop.core.paused or session.closed)
+        hurried = unpaced or self._desk.busy or self._held
         requests = self._server.poll(_BUSY_ROUND_S if hurried else _IDLE_ROUND_S)
         self._serve([*requests, *(self._remote.poll() if self._remote else ())])
         if self._server.was_flooded:
@@ -198,7 +208,7 @@ class Supervisor:
 
     def _serve(self, requests: list[Request]) -> None:
         now = time.monotonic()
-        held, self._held = self._held, []
+        held, self._held = [entry for entry in self._held if not entry[0].answered], []
         for request, since in sorted([*held, *((r, now) for r in requests)], key=lambda e: e[0].verb != "estop"):
             try:
                 if request.verb not in _URGENT and time.monotonic() - now > _ROUND_BUDGET_S:
@@ -234,11 +244,12 @@ class Supervisor:
             request.reply(tick=session.tick)
         elif session.closed:
             raise Refused(f"{verb} refused: {session.fault}; reset starts the rig again")
-        elif session.ready or verb == "estop":
-            if verb == "estop":
-                self._abandon_loading("an emergency stop came after it")
+        elif verb == "estop":
+            self._abandon_loading("an emergency stop came after it")
             handler(request, **arguments)
-        elif time.monotonic() - since < _HOLD_WHILE_STARTING_S:
+        elif session.ready and self._units.is_done(request):
+            handler(request, **arguments)
+        elif session.ready or time.monotonic() - since < _HOLD_WHILE_STARTING_S:
             self._held.append((request, since))
         else:
             raise Refused(f"{verb} refused: the rig is still waiting for its devices")

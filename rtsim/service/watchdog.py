@@ -78,6 +78,10 @@ class Watchdog:
                 self._loop.x.flags[state.SUPERVISOR_BEAT] = time.monotonic_ns()
             if self._tick_thread is not None:
                 self.cause = self._examine(self._tick_thread, min(now - last, 2 * _POLL_S))
+            elif self._loop.x.flags[state.END]:
+                self._silent_s += now - last
+                if self._silent_s > PATIENCE_S:
+                    self.cause = "the executive was stuck opening its devices, so it was killed"
             last = now
 
     def _take(self, message: dict[str, Any]) -> None:

@@ -1,4 +1,5 @@
 import contextlib
+import itertools
 import json
 import threading
 
@@ -54,7 +55,7 @@ def test_commands_show_in_the_log_at_the_tick_of_their_acknowledgement(start):
     assert client.step() == 1
     assert client.get("model.pid.output", "model.pid.kp") == {"model.pid.output": 2.0, "model.pid.kp": 2.0}
     assert client.set({"model.pid.kp": 3, "model.level.value": 5}, at="40 ms") == 40
-    with pytest.raises(ConfigError, match="model.pid.kp"):
+    with pytest.raises(ConfigError, match="did you mean"):
         client.set({"model.level.value": 9, "model.pid.kq": 1})
     assert client.run_until(tick=60) == 60
     with pytest.raises(Refused, match="has passed"):
@@ -183,7 +184,7 @@ def test_requests_with_wrong_arguments_are_refused_and_change_nothing(start):
         "close": ["x"],
         "_submit": ["x"],
     }
-    for verb, key, value in ((verb, key, value) for verb in keys for key in keys[verb] for value in junk):
+    for (verb, [key]), value in itertools.product(keys.items(), junk):
         if (verb, value) not in (("speed", 1.5), ("step", None), ("status", None)):
             with pytest.raises(ConfigError):
                 client.request(verb, **{key: value})
@@ -227,3 +228,4 @@ def test_a_flood_disturbs_neither_the_run_nor_an_emergency_stop(start):
             thread.join()
     ticks = rig.client.stop()
     assert len(read_log(rig.log).time) == ticks
+    assert rig.exit_status() == 0

@@ -6,14 +6,20 @@ import shutil
 import signal
 import socket
 import subprocess
+import tempfile
 import urllib.request
+from pathlib import Path
 
 import pytest
 
+from rtsim import read_log
 from rtsim.service import fitness, journal
 from rtsim.service.client import Client, Refused
 from rtsim.service.ports import SerialPort
 from tests.service.odrive import ODrive
+from tests.service.rigs import Running, write_rigs
+
+NOBODY = 65534
 
 
 class Systemd:
@@ -72,6 +78,42 @@ def test_the_daemon_waits_for_its_device_and_holds_the_fault_of_a_dead_executive
             os.kill(rig.pid, signal.SIGTERM)
             systemd.until("STOPPING=1")
             assert rig.exit_status() == 0
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
+@pytest.mark.skipif(not all(p.stat().st_mode & 1 for p in Path(__file__).parents), reason="the checkout is private")
+def test_an_unprivileged_daemon_needs_only_the_folders_that_systemd_gives_it(start):
+    with tempfile.TemporaryDirectory() as name, contextlib.closing(Systemd(f"{name}/notify")) as systemd:
+        root = Path(name)
+        root.chmod(0o755)
+        write_rigs(root)
+        (root / "state").mkdir()
+        for path in ("state", "notify"):
+            os.chown(root / path, NOBODY, NOBODY)
+        given = {"AS_USER": str(NOBODY), "RUNTIME_DIRECTORY": f"{name}/state", "RTSIM_CACHE": f"{name}/read-only"}
+        asking = ["--set", "executive.priority=80", "--set", "executive.lock_memory=true"]
+        arguments = ["daemon", root / "simulated.toml", *asking]
+        with contextlib.closing(Running(root / "state", "rig", arguments, given | systemd.environment)) as rig:
+            rig.connect()
+            systemd.until("READY=1")
+            systemd.until("WATCHDOG=1")
+            ticks = rig.client.stop()
+            assert rig.exit_status() == 0
+            assert (rig.log.stat().st_uid, len(read_log(rig.log))) == (NOBODY, ticks)
+            granted = rig.report["realtime"]
+            assert (granted["policy"], granted["priority"]) == ("SCHED_OTHER", 0)
+            assert "real-time priority was not granted" in rig.output and "cannot write the cache" in rig.output
+
+
+def test_the_report_says_what_the_kernel_says(start):
+    core = max(os.sched_getaffinity(0))
+    rig = start("run", "simulated.toml", "--paused", "--set", "executive.priority=3", "--set", f"executive.cpu={core}")
+    status = rig.until(state="paused")
+    threads = Path(f"/proc/{status['pids']['executive']}/task").iterdir()
+    (tick,) = (int(thread.name) for thread in threads if (thread / "comm").read_text() == "rtsim-tick\n")
+    assert status["realtime"]["priority"] == os.sched_getparam(tick).sched_priority
+    assert status["realtime"]["cpus"] == [*os.sched_getaffinity(tick)] == [core]
+    assert bool(status["realtime"]["notes"]) == (status["realtime"]["priority"] == 0)
 
 
 def test_remote_control_and_metrics(start, cli):

@@ -1,6 +1,7 @@
 """However a run ends, the last command on the wire is the stop."""
 
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -72,6 +73,22 @@ def test_an_emergency_stop(driving, drive, wait_for):
     assert_stopped(rig, drive, wait_for)
     assert_finished(rig, "emergency stop")
     assert rig.report["ticks"] == tick
+
+
+def test_a_log_that_cannot_be_written_is_a_safe_stop_if_the_rig_says_so(driving, drive, wait_for):
+    rig = driving("daemon", "--set", 'log.on_failure="stop"')
+    resource.prlimit(rig.pid, resource.RLIMIT_FSIZE, (rig.client.flush().stat().st_size, resource.RLIM_INFINITY))
+    assert "the log is losing data" in rig.until(state="fault")["fault"]
+    wait_for(lambda: drive.told_to_stop)
+    assert "THE LOG IS LOSING DATA" in rig.output
+
+
+def test_an_endless_loop_beside_the_tick(driving, drive, wait_for):
+    rig = driving("run", "--set", 'model.trouble.python="beside"')
+    rig.client.set({"model.trouble.kind": rigs.LOOP})
+    assert rig.exit_status() == 1, rig.output
+    assert_stopped(rig, drive, wait_for)
+    assert_finished(rig, "late")
 
 
 def test_a_suspended_supervisor(driving, drive, wait_for):

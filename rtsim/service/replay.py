@@ -1,0 +1,147 @@
+"""Runs a log again from the log alone, and compares every logged signal bit for bit."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from rtsim.executive.replay import Replayer
+from rtsim.params.errors import ConfigError, Place
+from rtsim.rig import Rig, load_rig
+from rtsim.rig.snapshot import Snapshot
+from rtsim.service.session import motors_of
+from rtsim.telemetry.names import element_names, is_timing
+from rtsim.telemetry.reader import Block, Log
+from rtsim.telemetry.recorder import Recorder
+from rtsim.telemetry.rows import Floats, Integers, Rows
+from rtsim.telemetry.settings import LogSettings
+
+_STRETCH = 4096
+
+
+@dataclass
+class Difference:
+    """Where a signal first differs, and by how much at most."""
+
+    tick: int
+    element: str
+    logged: float
+    replayed: float
+    largest: float = 0.0
+
+
+@dataclass
+class Outcome:
+    first_tick: int
+    signals: list[str]
+    """Those that were compared."""
+    ticks: int = 0
+    differences: dict[str, Difference] = field(default_factory=dict)
+    cut_at: int | None = None
+    """The log has lost data from this tick on, so the replay ended there."""
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def agrees(self) -> bool:
+        return bool(self.ticks and not self.differences and self.cut_at is None)
+
+
+def rig_of(log: Log, overrides: Sequence[str], trusted: bool, changed: Path | None) -> Rig:
+    """The rig inside the log, or the rig file `changed` with the run's own overrides."""
+    if changed:
+        return load_rig(changed, [*log.info.overrides, *overrides])
+    return Rig.from_snapshot(Snapshot.of_run(log.info, log.sources), overrides, trusted=trusted)
+
+
+def replay(log: Log, rig: Rig, *, altered: bool, output: Path | None = None) -> Outcome:
+    """`altered` says that the rig is not the one that ran. `output` gets a log of the replay."""
+    place, signals = Place(str(log.path)), rig.program.signals
+    if rig.program.step_ns != log.info.step_ns:
+        raise ConfigError(
+            f"it ran at {log.info.rate:g} Hz, and its inputs belong to those ticks; keep that rate", place
+        )
+    try:
+        described = log.info.extra.get("replay", {})
+        replayer = Replayer(rig.program, rig.devices, motors_of(rig), described, log.journal(), rerun_python=altered)
+        if log.part > 1:
+            replayer.restore(_first_checkpoint(log))
+    except ConfigError as error:
+        raise ConfigError(str(error), place) from None
+    logged = {name: signal for name, signal in log.signals.items() if not is_timing(name)}
+    shared = [name for name, signal in logged.items() if name in signals and signals[name].size == signal.size]
+    outcome = Outcome(replayer.tick, shared)
+    if not shared:
+        raise ConfigError("it has no signal in common with this rig; replay it with its own", place)
+    recorder = Recorder(LogSettings(enabled=False), dataclasses.replace(rig.info(), rig_file=None), output)
+    try:
+        for block in log.blocks(shared):
+            loss = log.first_loss
+            end = int(block.ticks[-1]) + 1 if loss is None else min(int(block.ticks[-1]) + 1, loss)
+            for ticks, rows in _stretches(replayer, end):
+                _compare(outcome, log, rig, block, ticks, rows)
+                while recorder.backlogged:
+                    time.sleep(0.005)
+                recorder.write(Rows(ticks, ticks * log.info.step_ns, rows))
+            if replayer.tick <= block.ticks[-1]:
+                outcome.cut_at = replayer.tick
+                break
+        if outcome.cut_at is None:
+            outcome.cut_at = log.first_loss
+    finally:
+        recorder.close()
+    outcome.ticks = replayer.tick - outcome.first_tick
+    outcome.notes = _notes(log, rig, replayer, len(logged) - len(shared), altered, bool(outcome.differences))
+    return outcome
+
+
+def _first_checkpoint(log: Log) -> bytes:
+    checkpoints = log.checkpoints
+    if not checkpoints:
+        raise ConfigError("it is a later part of a run, and has no checkpoint; give the earlier files too")
+    return checkpoints[min(checkpoints)]
+
+
+def _stretches(replayer: Replayer, end: int) -> Iterator[tuple[Integers, Floats]]:
+    while (first := replayer.tick) < end and len(rows := replayer.run(min(end - first, _STRETCH))):
+        yield np.arange(first, first + len(rows)), rows
+
+
+def _compare(outcome: Outcome, log: Log, rig: Rig, block: Block, ticks: Integers, rows: Floats) -> None:
+    within = (block.ticks >= ticks[0]) & (block.ticks <= ticks[-1])
+    for name, values in block.values.items():
+        signal = rig.program.signals[name]
+        sampled = np.flatnonzero(within & (block.ticks % round(log.info.rate / log.rate(name)) == 0))
+        logged = values.reshape(len(values), signal.size)[sampled]
+        replayed = rows[block.ticks[sampled] - ticks[0], signal.columns]
+        differs = logged.view(np.int64) != replayed.view(np.int64)
+        if differs.any():
+            at = row, element = tuple(np.argwhere(differs)[0])
+            first = Difference(
+                int(block.ticks[sampled[row]]), element_names(signal)[element], *map(float, (logged[at], replayed[at]))
+            )
+            found = outcome.differences.setdefault(name, first)
+            with np.errstate(invalid="ignore"):
+                found.largest = float(np.maximum(found.largest, np.abs(logged - replayed)[differs].max()))
+
+
+def _notes(log: Log, rig: Rig, replayer: Replayer, missing: int, altered: bool, differs: bool) -> list[str]:
+    notes = []
+    if missing:
+        notes.append(f"{missing} of the log's signals are not in this rig, and were not compared")
+    if replayer.left_out:
+        notes.append(f"{replayer.left_out} logged writes or faults have no place in this rig, and were left out")
+    if differs and replayer.fault:
+        notes.append(f"the replay ends with this latched: {replayer.fault}")
+    if differs and not altered:
+        here = rig.info().versions
+        others = [
+            f"{key} {was} (here {here.get(key)})" for key, was in log.info.versions.items() if was != here.get(key)
+        ]
+        why = f"it was made with {', '.join(others)}" if others else "the versions are the same"
+        notes.append(f"{why}; agreement also needs the same processor features, and Python models that repeat")
+    return notes
