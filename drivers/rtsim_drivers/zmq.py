@@ -65,7 +65,7 @@ def _pump(address: int) -> int:
             return 0
         pump.more[0] = may_take and peer.revents & _POLLIN
         while pump.more[0]:  # of several parts, such as a topic and a map, the last counts
-            size = np.int32(call(pump.recv, (peer.socket, address_of(pump.incoming), BUFFER_BYTES, _DONTWAIT)))
+            size = int(np.int32(call(pump.recv, (peer.socket, address_of(pump.incoming), BUFFER_BYTES, _DONTWAIT))))
             if size < 0:
                 break
             if not 0 < size <= BUFFER_BYTES:

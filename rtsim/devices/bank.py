@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import logging
+import contextlib
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from rtsim.propagator import Program
     from rtsim.propagator.machine import Machine
 
-_log = logging.getLogger("rtsim")
 _RETRY_S = 0.1
 
 
@@ -38,8 +37,6 @@ class Slots(NamedTuple):
     memory: Floats
     read: Mapping[str, int]
     written: Mapping[str, int]
-    faults: Mapping[str, tuple[int, int]]
-    """The scale and the offset, for a signal that can take an injected fault."""
 
 
 def bind(device: Device, slots: Slots) -> Block:
@@ -47,17 +44,14 @@ def bind(device: Device, slots: Slots) -> Block:
     block = device.new_block()
     core = block.core
     core.memory_size = len(slots.memory)
-    reads = [(signal.name, k) for signal in device.read_signals for k in range(signal.size)]
-    for at, (name, k) in enumerate(reads):
-        scale, offset = slots.faults.get(name, (-1 - k, -1 - k))
-        core.read_slots[at], core.scale_slots[at], core.offset_slots[at] = slots.read[name] + k, scale + k, offset + k
+    core.read_slots[: core.n_reads] = [slots.read[s.name] + k for s in device.read_signals for k in range(s.size)]
     core.write_slots[: core.n_writes] = [slots.written[s.name] + k for s in device.writes for k in range(s.size)]
     block.io.outputs[: core.n_writes] = slots.memory[core.write_slots[: core.n_writes]]
     return block
 
 
 def _program_slots(devices: Sequence[Device], program: Program, machine: Machine) -> Slots:
-    read, written = {}, {}
+    read = {}
     for device in devices:
         for wanted in device.read_signals:
             signal = program.signals.get(wanted.name)
@@ -69,8 +63,8 @@ def _program_slots(devices: Sequence[Device], program: Program, machine: Machine
                 )
                 raise ConfigError(f'cannot send the signal "{wanted.name}"; {why}', device.driver.place())
             read[signal.name] = program.row.start + signal.column
-        written |= {signal.name: program.external_slot(signal.name) for signal in device.writes}
-    return Slots(machine.mem, read, written, {})
+    written = {signal.name: program.external_slot(signal.name) for device in devices for signal in device.writes}
+    return Slots(machine.mem, read, written)
 
 
 def _round_trips(counts: Words) -> dict[str, Any]:
@@ -99,7 +93,7 @@ class LinkBank:
         self.state: Words = np.full(wire.BANK.itemsize // 8, 0, np.int64)
         self._held = slots.memory, journal
         self._records = np.full(len(devices) * wire.LINK.itemsize, 0, np.uint8).view(wire.LINK).view(np.recarray)
-        self._links = [Link(each, bind(each, slots), self._records[k], paced) for k, each in enumerate(devices)]
+        self.links = [Link(each, bind(each, slots), self._records[k], paced) for k, each in enumerate(devices)]
         self._closing = threading.Event()
         self._keepers: list[threading.Thread] = []
         self._bank: Record = self.state.view(wire.BANK).view(np.recarray)[0]
@@ -111,26 +105,26 @@ class LinkBank:
         if devices:
             bank.entry, bank.engine = wire.operate.address, engine.apply.address
             shared_status(self._records[0].status, wire.CLOSED)
-        for link in self._links:
+        for link in self.links:
             link.on_opened, link.on_closing = lambda plan: self.on_opened(plan), lambda name: self.on_closing(name)
 
     @property
     def buffers(self) -> list[np.ndarray[Any, Any]]:
         """The memory that the tick touches, for locking."""
-        return [self.state, self._records.view(np.uint8), *(link.block.data for link in self._links)]
+        return [self.state, self._records.view(np.uint8), *(link.block.data for link in self.links)]
 
     @property
     def blocks(self) -> list[np.ndarray[Any, Any]]:
         """The memory that `checkpoint` copies, in its order."""
-        return [link.block.data for link in self._links]
+        return [link.block.data for link in self.links]
 
     def open(self, wait_for_ports: bool = False, cancelled: Callable[[], bool] = lambda: False) -> None:
         """Open every port, then configure every device. If that fails or is cancelled, all are closed again."""
 
-        def persist(link: Link, attempt: Callable[[], object]) -> None:
+        def persist(link: Link, attempt: Callable[[Link], object]) -> None:
             while not cancelled():
                 try:
-                    attempt()
+                    attempt(link)
                     return
                 except (Unavailable, NoAnswer) as error:
                     if not wait_for_ports:
@@ -144,18 +138,18 @@ class LinkBank:
                 link.configure(cancelled)
 
         try:
-            for link in self._links:
+            for link in self.links:
                 link.acquire()
-            eager = [link for link in self._links if link.device.role != HOST or not link.port.awaits_peer]
+            eager = [link for link in self.links if link.device.role != HOST or not link.port.awaits_peer]
             for link in eager:
-                persist(link, link.connect)
+                persist(link, Link.connect)
             hosts = [link for link in eager if link.device.role == HOST]
             for link in eager:
                 if link not in hosts and link.descriptor is not None:
                     link.offer()
-            with _Serving(self.state, bool(hosts) and len(hosts) < len(eager)):
+            with _serving(self.state) if 0 < len(hosts) < len(eager) else contextlib.nullcontext():
                 for link in hosts:
-                    persist(link, lambda link=link: configure(link))  # type: ignore[misc]
+                    persist(link, configure)
             for link in hosts:
                 link.offer()
         except BaseException as error:
@@ -163,7 +157,7 @@ class LinkBank:
             if not isinstance(error, Cancelled):
                 raise
             return
-        for link in self._links:
+        for link in self.links:
             self._keepers.append(
                 threading.Thread(target=link.keep, args=(self._closing,), name="rtsim-link", daemon=True)
             )
@@ -175,19 +169,16 @@ class LinkBank:
         for keeper in self._keepers:
             keeper.join(5)
         if self._keepers:
-            plans = [plan for link in self._links if (plan := link.last_words)]
-            send_stop(*plans, flush=any(link.record.congested for link in self._links), times=2)
+            plans = [plan for link in self.links if (plan := link.last_words)]
+            send_stop(*plans, flush=any(link.record.congested for link in self.links), times=2)
         self._keepers = []
         self._release()
 
     def _release(self) -> None:
-        for link in self._links:
+        for link in self.links:
             shared_status(link.record.status, wire.CLOSED)
             link.disconnect()
             link.port.release()
-
-    def stop_plans(self) -> list[StopPlan]:
-        return [plan for link in self._links if (plan := link.shared_plan)]
 
     def remove_links(self) -> None:
         """Remove the pseudo-terminal links of an executive that was killed."""
@@ -200,7 +191,7 @@ class LinkBank:
     def stats(self) -> dict[str, dict[str, Any]]:
         """Plain data by device name. It may be asked for while the tick runs."""
         found = {}
-        for link in self._links:
+        for link in self.links:
             device, core, io = link.device, link.block.core, link.block.io
             found[device.name] = {
                 "driver": device.driver.driver,
@@ -221,33 +212,32 @@ class LinkBank:
 
     def checkpoint(self) -> bytes:
         """Every device's memory. Take it between passes."""
-        return b"".join(link.block.data.tobytes() for link in self._links)
+        return b"".join(block.tobytes() for block in self.blocks)
 
     def restore(self, data: bytes) -> None:
-        if len(data) != sum(len(link.block.data) for link in self._links):
+        if len(data) != sum(len(link.block.data) for link in self.links):
             raise ConfigError("this checkpoint is of other devices; use the rig and the version that made it")
-        for link in self._links:
+        for link in self.links:
             link.block.data[:], data = np.frombuffer(data, np.uint8, len(link.block.data)), data[len(link.block.data) :]
             self._bank.condition = link.block.io.condition
 
 
-class _Serving:
+@contextlib.contextmanager
+def _serving(state: Words) -> Iterator[None]:
     """Emulators answer while hosts are being configured, since those may be waiting for each other."""
+    done = threading.Event()
 
-    def __init__(self, state: Words, needed: bool) -> None:
-        self._done = threading.Event()
-        self._thread = threading.Thread(target=self._serve, args=(state, needed), daemon=True)
-
-    def _serve(self, state: Words, needed: bool) -> None:
-        while needed and not self._done.is_set():
+    def serve() -> None:
+        while not done.is_set():
             step.wait(state, time.monotonic_ns() + 5_000_000)
 
-    def __enter__(self) -> None:
-        self._thread.start()
-
-    def __exit__(self, *failure: object) -> None:
-        self._done.set()
-        self._thread.join()
+    thread = threading.Thread(target=serve, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 class Bank(LinkBank):

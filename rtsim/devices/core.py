@@ -67,8 +67,6 @@ CORE = layout(
     mounting=(np.float64, 4),
     bridges=(BRIDGE, MAX_UNITS),
     read_slots=(np.int64, MAX_VALUES),
-    scale_slots=(np.int64, MAX_VALUES),
-    offset_slots=(np.int64, MAX_VALUES),
     write_slots=(np.int64, MAX_VALUES),
     rx=(np.uint8, BUFFER_BYTES),
 )
@@ -76,7 +74,7 @@ CORE = layout(
 messages: each BYTES event is one whole frame. heard_from: the peer is expected to say something.
 unblock_tick: the first tick after a pause or a fault whose row is surely new, or 0.
 urgent: what the last event put is a safe action. restart: the device should be configured again.
-*_slots: where io.inputs and io.outputs lie in the program's memory, and the fault on each input (-1 for none).
+*_slots: where io.inputs and io.outputs lie in the program's memory.
 """
 
 IO_OFFSET = CORE.itemsize

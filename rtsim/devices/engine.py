@@ -166,7 +166,7 @@ def _healthy(core: Record) -> bool:
 
 @kernel
 def _watch(core: Record, io: Record) -> None:
-    """Decide whether to configure the device again. That lets go of its motors, so one that is held waits for a reset."""
+    """Decide whether to configure the device again. That lets go of its motors, so a held one waits for a reset."""
     holding = False
     for index in range(io.n_units):
         holding |= core.bridges[index].energised != 0
@@ -214,9 +214,6 @@ def _receive(core: Record, io: Record, base: int, codec: int, tick: int, memory:
 def _gather(core: Record, io: Record, memory: Floats) -> None:
     for k in range(core.n_reads):
         value = memory[core.read_slots[k]]
-        if core.scale_slots[k] >= 0:
-            scale, offset = memory[core.scale_slots[k]], memory[core.offset_slots[k]]
-            value = value * scale + offset if scale else offset
         if math.isfinite(value):
             io.inputs[k] = value
         elif core.is_host:

@@ -64,7 +64,7 @@ def _menders() -> Iterator[Mender]:
         def mend(valid: bytes, damaged: bytes) -> bytes:
             end = max(len(valid) - tail - size, 0)
             check = change(int.from_bytes(valid[end : end + size], order), valid[:end], damaged[:end])
-            return damaged[:end] + (check % 256**size).to_bytes(size, order) + valid[end + size :]
+            return damaged[:end] + (check % (1 << 8 * size)).to_bytes(size, order) + valid[end + size :]
 
         return mend
 

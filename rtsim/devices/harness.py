@@ -17,7 +17,7 @@ import numpy as np
 from rtsim.devices import core as events
 from rtsim.devices import engine, step
 from rtsim.devices.bank import LinkBank, Slots, bind
-from rtsim.devices.codec import Floats
+from rtsim.devices.codec import Bytes, Floats
 from rtsim.devices.device import Device, make_device
 from rtsim.devices.driver import EMULATE, HOST, Part
 from rtsim.devices.link import converse
@@ -61,7 +61,7 @@ class Signals:
         starts = dict(zip(sizes, np.cumsum([0, *sizes.values()]).tolist(), strict=False))
         self._columns = {name: slice(start, start + sizes[name]) for name, start in starts.items()}
         self.memory: Floats = np.zeros(sum(sizes.values()))
-        self.slots = Slots(self.memory, starts, starts, {})
+        self.slots = Slots(self.memory, starts, starts)
         for name in sizes:
             if name.endswith(".orientation"):
                 self[name] = 0, 0, 0, 1
@@ -85,6 +85,9 @@ class End(Signals):
         self.device = device
         self.block = bind(device, self.slots)
         self.core, self.io, self.state = self.block.core, self.block.io, self.block.state
+        self._where = self.block.address, device.codec.entry.address, self.memory.ctypes.data
+        self._out: Bytes = self.io.out
+        self._crashes = self.block.data[: events.IO_OFFSET].view(events.CORE)["crashes"]
         self.ticks = 0
         self.now_ns = _START_NS
         self.event(events.CONNECTED)
@@ -92,11 +95,10 @@ class End(Signals):
 
     def event(self, kind: int, value: int = 0, data: bytes = b"") -> bytes:
         """Apply one of the events in `rtsim.devices.core`, and return what was sent."""
-        where = self.block.address, self.device.codec.entry.address, self.memory.ctypes.data
-        payload = np.frombuffer(data, np.uint8).ctypes.data, len(data)
-        size = engine.apply(*where, kind, self.ticks, self.now_ns, value, *payload)
-        assert not self.core.crashes, "the codec raised an exception"
-        return bytes(self.io.out[:size])
+        at = np.frombuffer(data, np.uint8).ctypes.data if data else 0
+        size = engine.apply(*self._where, kind, self.ticks, self.now_ns, value, at, len(data))
+        assert not self._crashes[0], "the codec raised an exception"
+        return self._out[:size].tobytes() if size else b""
 
     def feed(self, data: bytes) -> bytes:
         """Bytes arrive. Returns the reply. Signals change at the next tick."""

@@ -63,10 +63,14 @@ def probe(
     port: str, names: Sequence[str] = (), bauds: Sequence[int] = (), trying: Callable[[str], None] = lambda text: None
 ) -> Found | None:
     """Try each driver's query at its factory rate, and then at its other rates."""
+    from rtsim.devices.pseudo_terminal import stated_baud
+
     address = parse_port(port, False, Path(), NOWHERE)
     if address.scheme == "pty":
         raise ConfigError(f"{port} would make a new port; give the path of the link, such as {address.target}")
     drivers = probing_drivers(names)
+    if not bauds and address.scheme == "serial" and (stated := stated_baud(address.path)):
+        bauds = [stated]
     rates = {name: (0,) if address.scheme in ("tcp", "udp") else bauds or each.bauds for name, each in drivers.items()}
     attempts = sorted((rank, name, baud) for name in drivers for rank, baud in enumerate(rates[name]))
     opened = open_address(address, emulates=False, baud=attempts[0][2] if attempts else 0)

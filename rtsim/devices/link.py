@@ -42,7 +42,7 @@ def open_address(address: Address, emulates: bool, baud: int, rs485: bool = Fals
     from rtsim.devices.serial_port import SerialPort
 
     if address.scheme == "pty":
-        return PseudoTerminal(address, emulates)
+        return PseudoTerminal(address, emulates, baud)
     return NetworkPort(address, emulates) if address.scheme in ("tcp", "udp") else SerialPort(address, baud, rs485)
 
 

@@ -62,6 +62,20 @@ def is_stale(path: Path) -> bool:
     return not _is_owned(path)
 
 
+def stated_baud(path: Path) -> int:
+    """The rate to which a running emulator's terminal is set, or 0. It would answer at any."""
+    with contextlib.suppress(OSError, termios.error):
+        if _is_link(path) and _is_owned(path):
+            slave = os.open(path, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
+            try:
+                code = termios.tcgetattr(slave)[5]
+            finally:
+                os.close(slave)
+            rates = (name[1:] for name, value in vars(termios).items() if value == code and name.startswith("B"))
+            return next((int(rate) for rate in rates if rate.isdigit()), 0)
+    return 0
+
+
 def live_links(folder: Path) -> list[Path]:
     return [path for path in sorted(folder.iterdir()) if _is_link(path) and _is_owned(path)]
 
@@ -77,9 +91,9 @@ def remove_link(path: Path) -> None:
 class PseudoTerminal(Port):
     awaits_peer = True
 
-    def __init__(self, address: Address, emulates: bool) -> None:
+    def __init__(self, address: Address, emulates: bool, baud: int) -> None:
         self.kind = PSEUDO_TERMINAL if emulates else STREAM
-        self._address = address
+        self._address, self._baud = address, baud
         self._path = address.path
         self._held = contextlib.ExitStack()
         self._master = -1
@@ -99,6 +113,9 @@ class PseudoTerminal(Port):
                 held.callback(os.close, self._master)
                 self._slave = os.ttyname(slave)
                 tty.setraw(slave)
+                settings = termios.tcgetattr(slave)
+                settings[4] = settings[5] = getattr(termios, f"B{self._baud}", settings[5])
+                termios.tcsetattr(slave, termios.TCSANOW, settings)
                 os.close(slave)
                 os.set_blocking(self._master, False)
                 path.symlink_to(self._slave)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
 import select
 import socket
@@ -103,7 +104,7 @@ class _Thread(Port):
                 opened.set_exception(error)
                 return
             opened.set_result(None)
-            for stage in lambda: self._serve(mailbox), self._driver.stop, self._driver.close:
+            for stage in functools.partial(self._serve, mailbox), self._driver.stop, self._driver.close:
                 try:
                     stage()
                 except Exception as error:

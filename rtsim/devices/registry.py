@@ -23,4 +23,5 @@ def driver_names() -> list[str]:
 def find_driver(name: str, folder: Path = Path(), place: Place = NOWHERE) -> type[DeviceTable]:
     if ":" not in name and name not in _entry_points():
         raise ConfigError(f'there is no driver "{name}"; {suggest(name, _entry_points())}', place)
-    return load_class(_entry_points().get(name, name), folder, place, base=DeviceTable, what="driver")
+    found: type[DeviceTable] = load_class(_entry_points().get(name, name), folder, place, DeviceTable, "driver")
+    return found

@@ -71,9 +71,9 @@ def test_devices_lists_every_driver_and_a_running_emulator(run, tmp_path):
 def test_probe_prints_a_table_for_the_rig_file(run, tmp_path, wait_for):
     with bench(tmp_path, "emulate", "pty:link"):
         # A probe waits only briefly for each answer, and this machine may be busy.
-        arguments = "probe", tmp_path / "link", "--driver", "amt21", "--driver", "odrive", "--baud", 115200
+        arguments = "probe", tmp_path / "link", "--driver", "amt21", "--driver", "odrive"
         table = wait_for(lambda: tomllib.loads(run(*arguments)[1]))["device"]["odrive"]
-        assert table == {"driver": "odrive", "role": "host", "port": str(tmp_path / "link"), "baud": 115200}
+        assert table == {"driver": "odrive", "role": "host", "port": str(tmp_path / "link"), "baud": 921600}
         assert run("probe", tmp_path / "link", "--driver", "vectornav", "--baud", 9600)[0] == 1
     assert run("probe", tmp_path / "link")[0] == 2
 

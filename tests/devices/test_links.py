@@ -176,7 +176,7 @@ def test_an_unplugged_port_is_reopened_and_configured_and_the_motor_stays_off(tm
         with bench(tmp_path, "emulate", "pty:link") as second:
             wait_for(lambda: stats(host)["reconnects"] == 1 and stats(second)["frames_in"] > 200)
             assert second["motor.a.command"] == 0 and host["device.it.error"] == 0
-            assert second.bank._links[0].block.io.units[0].watchdog_ns == 20 * 10**9
+            assert second.bank.links[0].block.io.units[0].watchdog_ns == 20 * 10**9
             drive(host, second, wait_for)
             running.close()
     assert calls == [b"*999\n" + STOP, "it"] * 2
@@ -197,10 +197,10 @@ def test_a_device_that_reboots_is_reported_and_configured_again(tmp_path, wait_f
 def test_it_can_wait_for_a_port_and_be_cancelled(tmp_path):
     host, emulator, polls = bench(tmp_path, "host", "link"), bench(tmp_path, "emulate", "pty:link"), iter(range(10**6))
     host.bank.open(wait_for_ports=True, cancelled=lambda: next(polls) > 1)
-    assert not host.bank.stop_plans()
+    assert not host.bank.links[0].shared_plan
     with contextlib.ExitStack() as running:
         host.bank.open(True, lambda: bool(next(polls) == 5 and running.enter_context(emulator) and False))
-        assert len(host.bank.stop_plans()) == 1
+        assert host.bank.links[0].shared_plan
         host.bank.close()
 
 
@@ -263,12 +263,12 @@ def test_a_duplicate_descriptor_stops_the_motor_after_half_a_command(tmp_path, w
     with bench(tmp_path, "emulate", "pty:link") as emulator:
         host = bench(tmp_path, "host", "link")
         host.bank.open()
-        (plan,) = host.bank.stop_plans()
+        plan = host.bank.links[0].shared_plan
         os.write(plan.descriptor, b"c 0 0.5\nw axis0.requested_state 8\nc 0 9")
         wait_for(lambda: emulator["motor.a.command"] == 0.5)
         send_stop(plan)
         wait_for(lambda: emulator["motor.a.command"] == 0)
-        assert emulator.bank._links[0].block.io.units[0].feed_torque == 0.5
+        assert emulator.bank.links[0].block.io.units[0].feed_torque == 0.5
         host.bank.close()
 
 

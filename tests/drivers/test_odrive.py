@@ -98,7 +98,7 @@ def test_other_firmware_is_refused_at_the_start():
     loop = Loopback(ODRIVE)
     feed = loop.emulator.feed
     loop.emulator.feed = lambda data: b"invalid property\r\n" if b"watchdog" in data else feed(data)
-    with pytest.raises(ConfigError, match='answered "invalid property".*firmware'):
+    with pytest.raises(ConfigError, match=r'answered "invalid property".*firmware'):
         loop.configure()
 
 

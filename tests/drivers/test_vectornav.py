@@ -130,7 +130,7 @@ def test_several_groups_with_derived_fields_agree_with_scipy(device):
     assert packet[:6] == bytes.fromhex("fa141000c800")
     values, gravity = np.array(struct.unpack("<16f", packet[6:-2])), np.array([0, 0, 9.80665])
     assert pytest.approx(turn.inv().as_matrix(), abs=1e-6) == values[1:10].reshape(3, 3).T
-    assert values[10:13] == pytest.approx([1, -2, -3] + turn.inv().apply(gravity), abs=1e-5)
+    assert values[10:13] == pytest.approx(FLIP * (1, 2, 3) + turn.inv().apply(gravity), abs=1e-5)
     assert values[13:] == pytest.approx(turn.apply([1, -2, -3]) + gravity, abs=1e-5)
 
 

@@ -119,7 +119,7 @@ def test_messages_move_while_the_gil_is_held(tmp_path, connect):
     peer.recv()
     # Calls through PyDLL keep the GIL.
     libc, library = ctypes.PyDLL(None), ctypes.PyDLL(zmq.backend.cython._zmq.__file__)
-    buffer, mailbox = ctypes.create_string_buffer(8), rig.bank._links[0].descriptor
+    buffer, mailbox = ctypes.create_string_buffer(8), rig.bank.links[0].descriptor
     libc.write(mailbox, b"\x80", 1)
     assert library.zmq_recv(ctypes.c_void_p(peer.underlying), buffer, 8, 0) == 1
     rig.bank.close()

@@ -86,6 +86,7 @@ class ODrive(MotorDriver):
         device.discard()
         state.wants_signed = self._get(device, "vbus_voltage")[1]
         device.discard()  # a slow device may answer each try
+        settings: tuple[str, ...]
         for unit in setup.motors:
             n, axis = unit.address, f"axis{unit.address}"
             settings = f"w {axis}.requested_state {IDLE}", f"w {axis}.controller.config.input_mode 1", f"c {n} 0"

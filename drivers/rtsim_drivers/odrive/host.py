@@ -109,7 +109,8 @@ def _take_status(io: Record, unit: Record, own: Record, kind: int, value: int, a
     if not unit.has_motor or (unit.mode != COAST and asked_ns < own.changed_ns):
         return
     if kind == _STATE:
-        own.refused |= settled and unit.mode != COAST and value != CLOSED_LOOP
+        if settled:
+            own.refused = unit.mode != COAST and value != CLOSED_LOOP
         own.idles_owed |= unit.mode == COAST and value != IDLE
         unit.error |= NOT_RUNNING * (own.refused and not unit.error)
     elif value == WATCHDOG_EXPIRED and unit.mode == COAST and not unit.error:

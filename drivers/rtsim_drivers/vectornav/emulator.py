@@ -235,7 +235,7 @@ def _obey(io: Record, state: Record, text: Bytes) -> int:
         _put_packet(io, state, _OUTPUT + number - 1)
         return 0
     for byte in text:
-        put_byte(io, np.int64(byte))
+        put_byte(io, int(np.int64(byte)))
     if verb == _WRG:
         row = _find(_REGISTERS, number)
         if row < 0:
@@ -290,7 +290,7 @@ def encode(io: Record, state: Record) -> None:
         start = io.out_size
         put_bytes(io, b"$VN")
         for byte in p.SENTENCE_NAMES[kind]:
-            put_byte(io, np.int64(byte))
+            put_byte(io, int(np.int64(byte)))
         _put_values(io, state, kind)
         _end_sentence(io, state, start)
 
