@@ -16,7 +16,7 @@ from rtsim.propagator.clocks import Clocks
 from rtsim.propagator.integrators import INTEGRATORS, LOCATE
 from rtsim.propagator.machine import Words
 from rtsim.propagator.placement import Placements
-from rtsim.propagator.program import Program
+from rtsim.propagator.program import Program, seed_number
 from rtsim.systems.context import Context
 from rtsim.systems.evaluation import Untraceable
 from rtsim.systems.flatten import Flat, Found
@@ -71,7 +71,7 @@ def build_program(
     plan[[k.STEPPER, k.SUBSTEPS]] = INTEGRATORS[integrator].address, substeps
     plan[k.TOLERANCE] = assembly.layout.hold([tolerance])
     image = assembly.layout.image()
-    image[[k.SEED, k.TRIAL_STEP]] = seed % 2**53, step_ns / 1e9
+    image[[k.SEED, k.TRIAL_STEP]] = seed_number(seed), step_ns / 1e9
     image[k.TIME], image.view(np.int64)[k.NOW] = start_ns / 1e9, start_ns
     plan[k.MEM_SIZE] = len(image)
     return Program(assembly, code, plan, image)

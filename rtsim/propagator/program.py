@@ -30,6 +30,12 @@ CHECKPOINT_FORMAT = 1
 _CHECKPOINT_HEADER = struct.Struct("<4sI16s")
 
 
+def seed_number(seed: int) -> int:
+    if not isinstance(seed, int | np.integer):
+        raise ConfigError(f"the seed is {seed!r}; give a whole number")
+    return int(seed) % 2**53
+
+
 class Program:
     def __init__(self, assembly: Assembly, code: MachineCode, plan: Words, image: Floats) -> None:
         self.context = assembly.context
@@ -106,7 +112,7 @@ class Program:
         else:
             self._load(machine, self._image)
         if seed is not None:
-            machine.mem[k.SEED] = seed % 2**53
+            machine.mem[k.SEED] = seed_number(seed)
         if models := self.python_models(machine):
             models.reset(keep_time)
 

@@ -22,6 +22,10 @@ class Link:
     fixed: bool = False
     raw: bool = False
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.target, str) or not (self.fixed or isinstance(self.source, str)):
+            raise ConfigError('a port is named by its path; write it as text, such as "motor.output"', self.place)
+
 
 @dataclass
 class Wiring:

@@ -138,3 +138,8 @@ def test_the_wiring_is_drawn():
     flat = Flat(wired({'a"b': Lag(), "g": Gain()}, (0.5, 'a"b.u'), ('a"b.y', "g.u")))
     assert to_text(flat).splitlines() == ['a"b (Lag)', "  u <-- 0.5", "  y --> g.u", "g (Gain)", '  u <-- a"b.y']
     assert '  "a\\"b" -> "g" [label="y -> u"];' in to_dot(flat).splitlines()
+
+
+def test_a_port_is_named_by_its_path():
+    with pytest.raises(ConfigError, match=r"test_diagram.py: line \d+: a port is named by its path"):
+        Diagram().connect(Lag().y, Lag().u)
