@@ -23,7 +23,8 @@ static size_t on_byte(uint8_t byte, uint8_t *frame) {
 
     if (!cartpole_decode_from_device(&parser, byte, &state)) return 0;
     command.sequence++;
-    command.force = 20.0f * state.position + 17.9f * state.velocity + 87.9f * state.angle + 17.4f * state.angular_velocity;
+    command.force = 20.0f * state.position + 17.9f * state.velocity
+                  + 87.9f * state.angle + 17.4f * state.angular_velocity;
     return cartpole_encode_to_device(&command, frame);
 }
 

@@ -22,7 +22,7 @@ from rtsim.params.errors import ConfigError
 from rtsim_drivers._fields import FIELDS, MOST_VALUES, Column, Field, FieldsDriver, begin_cycle, outgoing, take
 
 _LONGEST_LINE, _LONGEST_PREFIX = 4096, 32
-_COMMA, _SEMICOLON, _COLON, _EQUALS = b",;:="
+_COMMA, _SEMICOLON, _COLON, _EQUALS, _BELL, _ESCAPE = b",;:=\a\x1b"
 _WHOLE_DIGITS = 4
 """What the rate's budget allows for, before the point."""
 _ADAPTER_LATENCY = 0.02
@@ -53,6 +53,15 @@ def _past_separator(state: Record, line: Bytes, at: int) -> int:
 
 
 @kernel
+def _judge_chatter(line: Bytes) -> int:
+    """Control bytes are no boot message: they come from noise, or the wrong baud rate."""
+    for at in range(len(line)):
+        if line[at] < _BELL or CR < line[at] < _ESCAPE:
+            return BAD
+    return IGNORED
+
+
+@kernel
 def decode(io: Record, state: Record, line: Bytes) -> int:
     fields = state.fields[0]
     joined, state.joined = state.joined, 1
@@ -60,7 +69,7 @@ def decode(io: Record, state: Record, line: Bytes) -> int:
         return IGNORED  # it was under way when the port opened, so its start may be missing
     at = after(line, skip_blanks(line, 0), state.text[: state.prefix_size])
     if at < 0 or not fields.n_received:
-        return IGNORED
+        return _judge_chatter(line)
     for k in range(fields.n_received):
         slot = fields.received[k]
         start = _past_separator(state, line, at) if k or state.prefix_size else at
@@ -71,7 +80,7 @@ def decode(io: Record, state: Record, line: Bytes) -> int:
             start = labelled + 1
         fields.values[k], at = parse_float(line, start)
         if at < 0:
-            return BAD if k or state.prefix_size else IGNORED
+            return BAD if k or state.prefix_size else _judge_chatter(line)
     at = _past_separator(state, line, at)
     return GOOD if (at == len(line) or line[at] == CR or line[at] == LF) and take(io, fields) else BAD
 

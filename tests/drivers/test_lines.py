@@ -25,7 +25,9 @@ def test_the_ways_that_an_arduino_prints(host, line):
 
 
 def test_boot_chatter_is_ignored(host):
-    host.feed(b"\xff\x00\xe4\r\nets Jun  8 2016 00:22:57\r\n\r\nload:123,len:44\r\nangle,volts\r\nReady!\r\n90,1\r\n")
+    host.feed(
+        b"\x1b[0m21 \xc2\xb0C\r\nets Jun  8 2016 00:22:57\r\n\r\nload:123,len:44\r\nangle,volts\r\nReady!\r\n90,1\r\n"
+    )
     assert (host.core.frames_in, host.core.bad_frames) == (1, 0)
 
 

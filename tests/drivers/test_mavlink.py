@@ -52,7 +52,7 @@ def test_what_we_send_is_byte_for_byte_what_pymavlink_would():
     simulator["imu.a.accel"], simulator.io.frames_out = (0, 0, 9.80665), 1
     mav, position = common.MAVLink(None, 1, 1), (473977420, 85455940, 488000)
     expected = b""
-    for mav.seq, message in enumerate(
+    for number, message in enumerate(
         [
             mav.heartbeat_encode(0, 8, 0, 0, 0),
             mav.hil_gps_encode(0, 3, *position, 100, 100, 0, 0, 0, 0, 65535, 10),
@@ -61,6 +61,7 @@ def test_what_we_send_is_byte_for_byte_what_pymavlink_would():
         ],
         start=1,
     ):
+        mav.seq = number
         expected += message.pack(mav)
     assert simulator.tick() == expected
     assert expected.hex().startswith("fd0900000101010000000000000000080000038175")
@@ -130,6 +131,13 @@ def test_other_traffic_is_passed_over():
     simulator.feed(other[:11] + controls(0.25) + controls(math.nan))
     simulator.tick()
     assert (simulator["device.it.controls"][0], simulator.core.bad_frames) == (0.25, 2)
+
+
+def test_what_looks_like_an_unknown_message_inside_a_known_one_does_not_cut_it():
+    simulator = end(role="emulate", **KEYS)
+    for byte in packed(common.MAVLink_hil_actuator_controls_message(0x7700_0000_0000_00FD, [0.5] * 16, 129, 1)):
+        simulator.feed(bytes([byte]))
+    assert (simulator.core.frames_in, simulator.core.bad_frames) == (1, 0)
 
 
 def test_lockstep_runs_freely_until_controls_come_and_again_when_they_end():

@@ -130,13 +130,13 @@ class Frames(FieldsDriver):
                 column.at_rest() if column.field.kind == codec.FLOAT else min(max(round(column.at_rest()), low), high)
             )
             numbers += [number] * column.signal.size
-        body: bytes = self.sync_bytes + struct.pack(self._format(columns), *numbers)
+        body = self.sync_bytes + struct.pack(self._format(columns), *numbers)
         checked = body[self.checked_from :]
         if self.crc:
             checksum = crc_of(self.crc.table(), checked)
         else:
             checksum = sum(checked) if self.checksum_kind == codec.SUM else functools.reduce(operator.xor, checked)
-        body += (checksum % 256**self.checksum_size).to_bytes(self.checksum_size, self.byte_order)
+        body += int(checksum % 256**self.checksum_size).to_bytes(self.checksum_size, self.byte_order)
         if self.framing == "slip":
             return b"\xc0" + body.replace(b"\xdb", b"\xdb\xdd").replace(b"\xc0", b"\xdb\xdc") + b"\xc0"
         if self.framing == "cobs":

@@ -120,11 +120,14 @@ class Mavlink(LockstepDriver):
 
     @classmethod
     def probe(cls, device: Conversation) -> str | None:
-        """It only listens, for a message whose CRC can be checked."""
-        for frame in device.frames(1.2):
-            meaning = cls._meaning(frame)
-            if "fields" in meaning:
-                return f"MAVLink {_AUTOPILOTS.get(meaning['fields'].get('autopilot'), 'system')} {meaning['sysid']}"
+        """It only listens, for a message whose CRC can be checked. Among others, a heartbeat may take a second."""
+        for _ in range(10):
+            heard = [cls._meaning(frame) for frame in device.frames(0.15)]
+            for meaning in heard:
+                if "fields" in meaning:
+                    return f"MAVLink {_AUTOPILOTS.get(meaning['fields'].get('autopilot'), 'system')} {meaning['sysid']}"
+            if not heard:
+                break
         return None
 
     def explain(self, frame: bytes, sender: str) -> dict[str, Any]:

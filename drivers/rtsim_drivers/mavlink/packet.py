@@ -135,22 +135,17 @@ def _checkable(data: Bytes) -> int:
     return length if _checksum(data[1:end], message_id(data)) == get_uint(data, end, 2, LITTLE) else NOISE
 
 
+_next_checkable = searching(_checkable)
+
+
 @kernel
-def _candidate(data: Bytes) -> int:
-    length = _claimed(data)
+def frame(io: Record, state: Record, data: Bytes) -> int:
+    length, found = _claimed(data), _next_checkable(io, state, data)
     if length <= 0 or data[0] == VERSION_1 or known(data):
-        return _checkable(data)
-    result = length if length <= len(data) else MORE
-    for at in range(1, min(length, len(data))):
-        inner = _checkable(data[at:])
-        if inner > 0:
-            return NOISE
-        if inner == MORE:
-            result = MORE
-    return result
-
-
-frame = searching(_candidate)
+        return found
+    if -found < min(length, len(data)):
+        return found if _checkable(data[-found:]) > 0 else MORE
+    return length if length <= len(data) else MORE
 
 
 @kernel

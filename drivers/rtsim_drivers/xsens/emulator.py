@@ -106,7 +106,7 @@ def encode(io: Record, state: Record) -> None:
         return
     count = state.counter
     state.counter += 1
-    if io.condition == FAULTED or (count % 2 and _overflows(io, state)):
+    if count % 2 and (io.condition == FAULTED or _overflows(io, state)):
         _put_short(io, p.MASTER, p.ERROR, p.DEVICE_ERROR if io.condition == FAULTED else p.OVERFLOW, 1)
         return
     start, age_ns = p.begin(io, p.MASTER, p.DATA), io.clock_ns - state.booted_ns
