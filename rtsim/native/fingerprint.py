@@ -7,6 +7,7 @@ This walks the function's code, and through it every global, closure value and c
 from __future__ import annotations
 
 import enum
+import re
 import sys
 import types
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from numba.core import types as numba_types
 
 from rtsim.params import cache
 
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+(?=>)")
 _VERSIONED_ELSEWHERE = frozenset({"numba", "numpy", "llvmlite"}) | sys.stdlib_module_names
 
 
@@ -52,10 +54,11 @@ def _describe(value: Any, names: tuple[str, ...], seen: set[object]) -> Iterator
         yield f"{len(value)}{getattr(value, '_fields', '')}"
         for item in value:
             yield from _describe(item, names, seen)
-    elif isinstance(value, frozenset):
+    elif isinstance(value, frozenset | set):
         yield repr(sorted(map(repr, value)))
     else:
-        yield repr(value)
+        # An object that shows only its address is nothing numba could freeze; it merely shares a name with something.
+        yield _ADDRESS.sub("", repr(value))
 
 
 def _function(function: types.FunctionType, seen: set[object]) -> Iterator[str | bytes]:
