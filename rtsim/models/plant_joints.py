@@ -1,4 +1,4 @@
-"""What joints do by themselves: damping, dry friction and end stops, all sized to be stable at the step."""
+"""What joints do by themselves: damping and dry friction, both sized to be stable at the step."""
 
 from __future__ import annotations
 
@@ -7,15 +7,12 @@ from collections.abc import Collection
 import numpy as np
 
 from rtsim.models.contact_law import Spring
-from rtsim.models.plant_start import stopped_axes
-from rtsim.models.plant_tables import JointSettings, PlantTables
 from rtsim.multibody.response import Response
 from rtsim.multibody.soundness import listing
 from rtsim.multibody.spatial import Vector
-from rtsim.multibody.tree import Body
 from rtsim.params.errors import Problem
 
-_DAMPING_SHARE, _FRICTION_SHARE, _STOP_SHARE = 1.5, 0.5, 0.8
+_DAMPING_SHARE, _FRICTION_SHARE = 1.5, 0.5
 
 
 def steady_damping(response: Response, step: float) -> list[Problem]:
@@ -37,7 +34,7 @@ def steady_damping(response: Response, step: float) -> list[Problem]:
     for name, armature in names.items():
         tree.scene.update_joint(name, armature=tree.scene.joints[name].armature + float(armature))
     message = (
-        f"the damping of {listing(sorted(names))} is too high for so little inertia at a step of {step * 1e3:g} ms, "
+        f"the damping of {listing(sorted(names), 6)} is too high for so little inertia at a step of {step * 1e3:g} ms, "
         "so each was given an armature of its damping times the step; to avoid that, give the real armature, or "
         f"multiply executive.substeps by {np.ceil(rate / _DAMPING_SHARE):g}"
     )
@@ -47,26 +44,15 @@ def steady_damping(response: Response, step: float) -> list[Problem]:
 class JointForces:
     """It has one state for each axis with dry friction."""
 
-    def __init__(self, response: Response, tables: PlantTables, prescribed: Collection[int], step: float) -> None:
+    def __init__(self, response: Response, prescribed: Collection[int], step: float) -> None:
         self._tree = tree = response.tree
-        self.warnings: list[Problem] = []
         rubbing = [dof for dof, friction in enumerate(tree.friction) if friction]
         self._sliding = [dof for dof in rubbing if dof in prescribed]
-        gives = _shared_gives(response, [dof for dof in rubbing if dof not in prescribed])
+        gives = response.shared_gives([dof for dof in rubbing if dof not in prescribed])
         self._bristles = {dof: Spring.suiting(give, step, _FRICTION_SHARE) for dof, give in gives.items()}
         self.state_size = len(self._bristles)
-        self._stops: list[tuple[Body, Spring]] = []
-        stopped = stopped_axes(tree, tables)
-        for dof, give in _shared_gives(response, [dof for dof in stopped if dof not in prescribed]).items():
-            body, suitable = stopped[dof], Spring.suiting(give, step, _STOP_SHARE)
-            settings = tables.joint.get(body.name) or JointSettings()
-            spring = suitable.overridden(settings.stop_stiffness, settings.stop_damping)
-            self._stops.append((body, spring))
-            if spring.longest_step(own := response.gives[dof]) < step:
-                message = f"stop_stiffness and stop_damping {spring.advice(own, step, suitable)}"
-                self.warnings.append(Problem(message, settings.place("stop_stiffness")))
 
-    def evaluate(self, q: Vector, v: Vector, stretches: Vector) -> tuple[Vector, Vector]:
+    def evaluate(self, v: Vector, stretches: Vector) -> tuple[Vector, Vector]:
         """The efforts, and the rates of the states."""
         efforts, rates = [-damping * x for damping, x in zip(self._tree.damping, v, strict=True)], []
         for (dof, spring), stretch in zip(self._bristles.items(), stretches, strict=True):
@@ -75,18 +61,4 @@ class JointForces:
             rates.append(rate)
         for dof in self._sliding:
             efforts[dof] = efforts[dof] - self._tree.friction[dof] * np.tanh(100.0 * v[dof])
-        for body, spring in self._stops:
-            for limit, side in ((body.joint.lower, -1.0), (body.joint.upper, 1.0)):
-                if np.isfinite(limit):
-                    efforts[body.v] = efforts[body.v] - side * spring.push(side * (q[body.q] - limit), side * v[body.v])
         return efforts, rates
-
-
-def _shared_gives(response: Response, dofs: list[int]) -> dict[int, float]:
-    """Each axis's give, raised to allow for all of these axes being held at once."""
-    if not dofs:
-        return {}
-    dampers = np.zeros(response.tree.nv)
-    dampers[dofs] = 1 / response.gives[dofs]
-    coupling = response.joint_rate(dampers)
-    return {dof: coupling * float(response.gives[dof]) for dof in dofs}

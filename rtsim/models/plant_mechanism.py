@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from rtsim.models.contact import Contacts
 from rtsim.models.contact_shapes import ContactShapes
+from rtsim.models.end_stops import EndStops
 from rtsim.models.plant_joints import JointForces, steady_damping
 from rtsim.models.plant_prescribed import Prescription, locked_axes
 from rtsim.models.plant_start import Start
@@ -52,8 +53,9 @@ class Mechanism:
         if steadied:
             tree = Tree(scene)
             self.response = Response(tree, start.q, self.prescribed)
-        self.joint_forces = JointForces(self.response, tables, self.prescribed, step)
-        self.warnings = [*inertia_warnings(tree), *start.warnings, *steadied, *self.joint_forces.warnings]
+        self.joint_forces = JointForces(self.response, self.prescribed, step)
+        self.stops = EndStops(self.response, tables, self.prescribed, step)
+        self.warnings = [*inertia_warnings(tree), *start.warnings, *steadied, *self.stops.warnings]
         self.contacts = Contacts(shapes, tables.contact, self.response, step) if shapes else None
         if self.contacts:
             self.warnings += [*self.contacts.warnings, *self._stand(tree, self.contacts, tables)]

@@ -19,10 +19,11 @@ from rtsim.systems import View
 class Solution:
     a: Vector
     passive: Vector
-    """The efforts of damping, friction and end stops."""
+    """The efforts of damping and friction."""
     loads: Loads
     """Applied, contact and loop loads together."""
     friction_rates: Vector
+    stop_rates: Vector
 
 
 class Equations:
@@ -44,7 +45,7 @@ class Equations:
             mass, x, y, z, *tensor = elements(c[f"body.{name}.parameters"])
             tunable[name] = RigidInertia.of(mass, [x, y, z], [tensor[:3], tensor[3:6], tensor[6:]])
         gravity = add(self._gravity, elements(c["plant.gravity"]))
-        return Dynamics(tree, q, v, gravity, mechanism.prescribed, tunable)
+        return Dynamics(tree, q, v, gravity, mechanism.prescribed, tunable, mechanism.stops.armatures(self._pressed(c)))
 
     def constraints(self, c: View) -> Constraints:
         return Constraints(c.cached(self.state), self._mechanism.loops)
@@ -72,7 +73,7 @@ class Equations:
     def solution(self, c: View) -> Solution:
         mechanism, state = self._mechanism, c.cached(self.state)
         stretches = elements(c.joint_stretch) if mechanism.joint_forces.state_size else []
-        passive, friction_rates = mechanism.joint_forces.evaluate(state.q, state.v, stretches)
+        passive, friction_rates = mechanism.joint_forces.evaluate(state.v, stretches)
         loads = loads_of(state, c.cached(self.contact)[0])
         for name, (body, X_BF) in self._tree.anchors.items():
             force, torque = f"frame.{name}.force", f"frame.{name}.torque"
@@ -86,12 +87,14 @@ class Equations:
         for prescription in mechanism.prescriptions:
             for dof, acceleration in prescription.accelerations(c).items():
                 given[dof] = acceleration
-        a = state.forward(add(c.cached(self.applied), passive), loads, given)
+        stops, pressed = mechanism.stops, self._pressed(c)
+        efforts = add(add(c.cached(self.applied), passive), stops.efforts(state.q, state.v, pressed))
+        a = state.forward(efforts, loads, given)
         if mechanism.loops:
             a, borne = c.cached(self.constraints).constrain(a)
             for name, load in borne.items():
                 add_load(loads, name, load)
-        return Solution(a, passive, loads, friction_rates)
+        return Solution(a, passive, loads, friction_rates, stops.rates(state.q, state.v, a, pressed))
 
     def needed(self, c: View) -> Vector:
         """The efforts that the motion takes."""
@@ -109,3 +112,6 @@ class Equations:
             if fields:
                 motions[index] = replace(motions[index], a=subtract(motions[index].a, state.to_body(index, pulls[-1])))
         return motions
+
+    def _pressed(self, c: View) -> Vector:
+        return elements(c.stop_pressed) if self._mechanism.stops.state_size else []

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from rtsim.models.end_stops import stopped_axes
 from rtsim.models.plant_scene import robots, unit_of
 from rtsim.models.plant_tables import JointSettings, PlantTables
 from rtsim.multibody.kinematics import normalized, quaternions
@@ -13,22 +14,8 @@ from rtsim.multibody.loops import Loop, close_positions, close_velocities
 from rtsim.multibody.scene import BASE
 from rtsim.multibody.soundness import listing
 from rtsim.multibody.spatial import zeros
-from rtsim.multibody.tree import Body, Tree
+from rtsim.multibody.tree import Tree
 from rtsim.params.errors import ConfigError, Problem, Problems
-
-
-def stopped_axes(tree: Tree, tables: PlantTables) -> dict[int, Body]:
-    """The elements of v that have end stops."""
-
-    def wanted(body: Body) -> bool:
-        choice = tables.joint[body.name].stops if body.name in tables.joint else None
-        return bool(tables.plant.joint_stops if choice is None else choice)
-
-    return {
-        dof: body
-        for dof, body in tree.single_axes.items()
-        if wanted(body) and np.isfinite([body.joint.lower, body.joint.upper]).any()
-    }
 
 
 class Start:

@@ -14,6 +14,7 @@ from rtsim.models.plant import Plant
 from rtsim.models.plant_mechanism import Mechanism
 from rtsim.models.plant_motion import Equations
 from rtsim.models.plant_ports import JOINT_OUTPUTS, PlantPorts
+from rtsim.models.plant_prescribed import elements
 from rtsim.models.plant_tables import PlantTables
 from rtsim.multibody.distance import length
 from rtsim.multibody.kinematics import normalized, quaternions
@@ -121,6 +122,10 @@ class PlantSystem(System):
                 [0.0] * mechanism.joint_forces.state_size,
                 lambda _, c: array(c.cached(equations.solution).friction_rates),
             ),
+            "stop_pressed": (
+                [0.0] * mechanism.stops.state_size,
+                lambda _, c: array(c.cached(equations.solution).stop_rates),
+            ),
             "contact_stretch": ([0.0] * contact_size, lambda _, c: array(c.cached(equations.contact)[1])),
         }
         for name, (initial, rates) in states.items():
@@ -130,8 +135,8 @@ class PlantSystem(System):
         if mechanism.loops:
             members["close_loops"] = projection("q", "v")(PlantSystem._close_loops)
             members["check_loops"] = after_step(PlantSystem._check_loops)
-        elif quaternions(mechanism.tree):
-            members["normalize"] = projection("q")(lambda _, c: array(normalized(mechanism.tree, c.q.tolist())))
+        elif quaternions(mechanism.tree) or mechanism.stops.state_size:
+            members["normalize"] = projection("q")(PlantSystem._normalize)
         for prescription in mechanism.prescriptions:
             members |= prescription.members()
         return members
@@ -141,6 +146,9 @@ class PlantSystem(System):
 
     def offered_ports(self) -> Iterable[str]:
         return self._ports.names()
+
+    def _normalize(self, c: View) -> Any:
+        return array(self._mechanism.stops.confined(normalized(self._mechanism.tree, elements(c.q))))
 
     def _close_loops(self, c: View) -> Any:
         q, v = c.cached(self._equations.constraints).project()

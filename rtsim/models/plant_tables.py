@@ -155,10 +155,8 @@ class JointSettings(PartSettings):
     )
     prescribed = Param.table(PrescribedSettings, default=None, description="Where its motion comes from.")
     stops = Param.boolean(default=None, description="Whether its limits are end stops; else as plant.joint_stops.")
-    stop_stiffness = Param("N*m/rad|N/m", positive=True, default=None, description="Else one that suits the step.")
-    stop_damping = Param(
-        "N*m*s/rad|N*s/m", non_negative=True, default=None, description="Else one that suits the step."
-    )
+    stop_stiffness = Param("N*m/rad|N/m", positive=True, default=None, description="Makes the stops springs.")
+    stop_damping = Param("N*m*s/rad|N*s/m", non_negative=True, default=None, description="Of stops that are springs.")
 
     def check(self) -> None:
         if self.type == "locked" and self.prescribed:

@@ -36,7 +36,10 @@ def add_load(loads: dict[K, Vector], key: K, wrench: Vector) -> None:
 
 
 class Dynamics(Kinematics):
-    """`prescribed` holds the elements of v whose motion is given; `tunable` the inertias that the tree left out."""
+    """`prescribed` holds the elements of v whose motion is given; `tunable` the inertias that the tree left out.
+
+    `ballast` is more armature that only `solver` and `forward` see. It holds a joint that is at its end stop.
+    """
 
     def __init__(
         self,
@@ -46,16 +49,18 @@ class Dynamics(Kinematics):
         gravity: Sequence[Scalar] = GRAVITY,
         prescribed: Collection[int] = (),
         tunable: Mapping[str, RigidInertia] | None = None,
+        ballast: Vector | None = None,
     ) -> None:
         super().__init__(tree, q, v)
         self.gravity, self.prescribed = list(gravity), prescribed
+        self._armature = add(tree.armature, ballast) if ballast else tree.armature
         self._tunable = {frame: tree.in_body(frame, inertia) for frame, inertia in (tunable or {}).items()}
         self.frame_inertias = tree.frame_inertias | self._tunable
         self._regrouped = self._with_tunable(tree.regrouped)
 
     @cached_property
     def solver(self) -> MassSolver:
-        return MassSolver(self, self._regrouped, self.tree.armature, self.prescribed)
+        return MassSolver(self, self._regrouped, self._armature, self.prescribed)
 
     def forward(self, efforts: Sequence[Scalar], loads: Loads | None = None, given: Vector | None = None) -> Vector:
         """The accelerations. `given` holds those of the prescribed axes, and zero for the others."""

@@ -63,6 +63,15 @@ class Response:
         root = np.sqrt(dampers)
         return max(float(np.linalg.eigvalsh(inverse * np.outer(root, root))[-1]) for _, inverse in self._samples)
 
+    def shared_gives(self, dofs: list[int]) -> dict[int, float]:
+        """Each axis's give, raised to allow for all of these axes being held at once."""
+        if not dofs:
+            return {}
+        dampers = np.zeros(self.tree.nv)
+        dampers[dofs] = 1 / self.gives[dofs]
+        coupling = self.joint_rate(dampers)
+        return {dof: coupling * float(self.gives[dof]) for dof in dofs}
+
     def body_rate(self, dampers: Mapping[int, Array]) -> float:
         """The same for 6 x 6 dampers between bodies, in their own frames, and the world."""
         roots = {body: _root(damper) for body, damper in dampers.items()}

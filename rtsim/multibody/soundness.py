@@ -15,10 +15,10 @@ from rtsim.multibody.tree import Tree
 from rtsim.params.errors import ConfigError, Problem
 
 
-def listing(names: Iterable[str]) -> str:
+def listing(names: Iterable[str], most: int = 30) -> str:
     """Quoted names for a message, each once, and not too many."""
     quoted = [f'"{name}"' for name in dict.fromkeys(names)]
-    return ", ".join(quoted[:30]) + (f" and {len(quoted) - 30} more" if len(quoted) > 30 else "")
+    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
 
 
 def inertia_warnings(tree: Tree) -> list[Problem]:

@@ -88,10 +88,41 @@ def test_damping_armature_and_dry_friction():
 def test_end_stops_hold_and_can_be_switched_off(integrator):
     text, push = SLIDER + 'limits = ["10 cm", "30 cm"]\n', {"joint.rail.applied": 10.0}
     position = simulate(text, feeds=push, integrator=integrator).advance_to(2.0, record=True)["joint.rail.position"]
-    assert position[0] == 0.1 and position.max() < 0.303 and position[-1] == pytest.approx(0.3, abs=1e-4)
+    assert position[0] == 0.1 and position.max() < 0.3 + 1e-6 and position[-1] == pytest.approx(0.3, abs=1e-6)
     sim = simulate(text + "stops = false", feeds=push, integrator=integrator)
     sim.advance_to(1.0)
     assert sim["joint.rail.position"] == pytest.approx(2.5, rel=2e-3)
+
+
+@pytest.mark.parametrize("integrator", ["rk4", "semi_implicit_euler", "adaptive"])
+@pytest.mark.parametrize("inertia", [1.0, 1e-3, 1e-6])
+def test_a_strong_motor_cannot_push_a_link_through_its_stop_and_the_stop_never_pulls(integrator, inertia):
+    text = f'[body.b]\nmass = 0.01\ninertia = {inertia}\n[joint.j]\nchild = "b"\nlimits = [-0.5, 0.5]'
+    sim = simulate(text, feeds={"joint.j.applied": 10.0}, integrator=integrator)
+    there = sim.advance_to(0.5, record=True)["joint.j.position"]
+    sim.set("plant.joint.j.applied", -10.0)
+    back = sim.advance_to(1.2, record=True)["joint.j.position"]
+    assert there.max() < 0.5002 and back.min() > -0.5002
+    assert (there[-1], back[-1], sim["joint.j.velocity"]) == pytest.approx((0.5, -0.5, 0), abs=1e-4)
+    assert 0.5 - back[200] == pytest.approx(min(0.5 * 10 / inertia * 0.2**2, 1), rel=0.015)
+
+
+def test_a_stop_is_an_inelastic_blow_between_its_bodies_and_bears_a_load_from_beyond_its_link():
+    text = (
+        SLIDER + '[body.b]\nmass = 1\n[joint.k]\ntype = "prismatic"\nparent = "cart"\nchild = "b"\naxis = [1, 0, 0]\n'
+    )
+    sim = simulate(text + "limits = [-1, 0.1]\nvelocity = 3", feeds={"joint.rail.applied": 0.0})
+    sim.advance_to(0.2)
+    assert (sim["joint.rail.velocity"], sim["joint.k.velocity"]) == pytest.approx((1, 0), abs=1e-6)
+    sim.set("plant.joint.rail.applied", -3000.0)
+    sim.advance_to(0.4)
+    assert (sim["joint.rail.acceleration"], sim["joint.k.position"]) == pytest.approx((-1000, 0.1), rel=1e-5)
+
+
+def test_a_stop_that_is_given_a_stiffness_is_a_spring():
+    sim = simulate(SLIDER + "limits = [-1, 0]\nstop_stiffness = 1000", feeds={"joint.rail.applied": 10.0})
+    sim.advance_to(2.0)
+    assert sim["joint.rail.position"] == pytest.approx(0.01)
 
 
 def test_damping_that_is_too_fast_for_the_step_is_steadied_with_a_warning():
