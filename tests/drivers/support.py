@@ -59,4 +59,4 @@ def spin(emulator, ticks, inertia, between=lambda: None, name="a"):
 
 def io_of(bench):
     """The record that the codec of a bench's first device works on."""
-    return bench.bank._links[0].block.io
+    return bench.bank.links[0].block.io

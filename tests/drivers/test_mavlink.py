@@ -182,16 +182,17 @@ def test_the_shipped_autopilot_flies_the_shipped_quadrotor_in_lockstep(configs, 
         command = [sys.executable, "-m", "rtsim", "run", configs / rig, *options, *(f"--set={key}" for key in keys)]
         return subprocess.Popen(command, cwd=tmp_path)
 
-    simulator = start("quadrotor_hil.toml", "autopilot", "--log=flight.mcap")
+    rigs = [start("quadrotor_hil.toml", "autopilot", "--log=flight.mcap")]
     try:
         while not (tmp_path / "flight.mcap").exists():
             with pytest.raises(subprocess.TimeoutExpired):
-                simulator.wait(0.2)
-        with start("quadrotor_autopilot.toml", "simulator", "--duration=5s") as autopilot:
-            assert autopilot.wait(240) == 0
+                rigs[0].wait(0.2)
+        rigs.append(start("quadrotor_autopilot.toml", "simulator", "--duration=5s"))
+        assert rigs[1].wait(200) == 0
     finally:
-        simulator.terminate()
-        simulator.wait(60)
+        for rig in rigs:
+            rig.terminate()
+            rig.wait(60)
     log = rtsim.read_log(tmp_path / "flight.mcap")
     flown = np.flatnonzero(log["device.autopilot.armed"])[0] + 4800
     assert log["gnss.body.position"][flown] == pytest.approx([0, 0, 1], abs=0.2)
