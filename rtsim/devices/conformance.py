@@ -26,7 +26,7 @@ from rtsim.devices import core as events
 from rtsim.devices.codec import FAULTED, PAUSED
 from rtsim.devices.driver import EMULATE, HOST, Driver
 from rtsim.devices.examples import drive, example_loopback, example_tables, set_truth, start_motors, truth
-from rtsim.devices.harness import Bench, End, Loopback, Signals, build
+from rtsim.devices.harness import Bench, End, Loopback, Signals, build, in_effort_mode
 from rtsim.devices.registry import find_driver
 
 _SETTLE_TICKS = 250
@@ -254,9 +254,7 @@ class Conformance:
             loop.run()
             loop.host.ticks -= 1
             loop.emulator.ticks -= 1
-        at_rest = {
-            name: (0, limit) if "gyro" in name else (value, limit) for name, (value, limit) in set_truth(loop).items()
-        }
+        at_rest = {name: each for name, each in set_truth(loop).items() if not name.endswith(".gyro")}
         assert not _wrong(loop.host, at_rest)
         assert loop.host["device.it.age"] < loop.host.device.timeout and not loop.host["device.it.error"]
         self.assert_stopped(loop)
@@ -282,7 +280,7 @@ class Conformance:
         ports: tuple[dict[str, Any], ...] = {"port": "pty:link"}, {"port": "link"}
         if "://" in keys.get("port", ""):
             ports = {"port": "ipc://link", "listen": True}, {"port": "ipc://link"}
-        plain = {path: {k: v for k, v in each.items() if k != "mode"} for path, each in parts.items()}
+        plain = in_effort_mode(parts)
         device = build({**keys, **ports[1], "role": HOST}, parts, folder=tmp_path)
         emulator, host = Bench(build({**keys, **ports[0], "role": EMULATE}, plain, folder=tmp_path)), Bench(device)
         expected = truth(host, emulator, device.bridged)

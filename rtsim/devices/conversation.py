@@ -29,7 +29,10 @@ class Line(Protocol):
 
 
 class Conversation:
-    """What `Driver.start` and `Driver.probe` are given. An adapter's echo has been removed."""
+    """What `Driver.start` and `Driver.probe` are given. An adapter's echo has been removed.
+
+    A wait is 0.5 s unless one is given. A probe is hurried: it waits 0.15 s, and asks only once.
+    """
 
     def __init__(self, line: Line, splitter: Splitter, where: str, place: Place, hurried: bool = False) -> None:
         self._line = line
@@ -44,7 +47,7 @@ class Conversation:
     def write(self, data: bytes) -> None:
         self._line.write(data)
 
-    def read(self, count: int, timeout: float = 0.5) -> bytes:
+    def read(self, count: int, timeout: float | None = None) -> bytes:
         """`count` raw bytes, or fewer if time runs out."""
         deadline = self._line.now() + self._limit(timeout)
         while len(self._unread) < count and (left := deadline - self._line.now()) > 0:
@@ -52,7 +55,7 @@ class Conversation:
         data, self._unread = self._unread[:count], self._unread[count:]
         return data
 
-    def frames(self, timeout: float = 0.5) -> Iterator[bytes]:
+    def frames(self, timeout: float | None = None) -> Iterator[bytes]:
         """The valid frames that arrive within `timeout` seconds, by the host codec's `frame`."""
         deadline = self._line.now() + self._limit(timeout)
         while True:
@@ -65,7 +68,12 @@ class Conversation:
             self._frames += [piece for piece, ok in self._splitter.pieces(data, final=left <= 0) if ok]
 
     def ask(
-        self, request: bytes, accept: Callable[[bytes], T | None], what: str, timeout: float = 0.5, tries: int = 4
+        self,
+        request: bytes,
+        accept: Callable[[bytes], T | None],
+        what: str,
+        timeout: float | None = None,
+        tries: int = 4,
     ) -> T:
         """Send a request until `accept` makes something other than None of a frame. `what` names it in the error."""
         for _ in range(1 if self._hurried else tries):
@@ -98,8 +106,8 @@ class Conversation:
             self._place,
         )
 
-    def _limit(self, timeout: float) -> float:
-        return min(timeout, 0.15) if self._hurried else timeout
+    def _limit(self, timeout: float | None) -> float:
+        return timeout if timeout is not None else 0.15 if self._hurried else 0.5
 
     def _receive(self, timeout: float) -> bytes:
         data = self._line.read(timeout)

@@ -35,6 +35,11 @@ def bridged_paths(keys: Mapping[str, Any]) -> list[str]:
     return [path for each in bridge.values() for path in each] if isinstance(bridge, Mapping) else list(bridge)
 
 
+def in_effort_mode(parts: Mapping[str, Mapping[str, Any]]) -> dict[str, Mapping[str, Any]]:
+    """A host's parts, for its emulator."""
+    return {path: {key: value for key, value in keys.items() if key != "mode"} for path, keys in parts.items()}
+
+
 def build(
     keys: Mapping[str, Any],
     parts: Mapping[str, Mapping[str, Any]] | None = None,
@@ -155,7 +160,7 @@ class Loopback:
         emulator_parts: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> None:
         """The emulator has the host's keys and parts, but those given for it, and its motors are in effort mode."""
-        plain = {path: {k: v for k, v in each.items() if k != "mode"} for path, each in (parts or {}).items()}
+        plain = in_effort_mode(parts or {})
         self.host = End(build({**keys, "role": HOST}, parts))
         self.emulator = End(
             build({**keys, **(emulator_keys or {}), "role": EMULATE}, {**plain, **(emulator_parts or {})})

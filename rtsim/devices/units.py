@@ -152,7 +152,7 @@ def lay_out(driver: DeviceTable, used: Unit, unit: Record, bridge: Record, reads
         bridge.blind_mode = BRAKE if used.safe_mode != COAST and BRAKE in driver.modes else COAST
         bridge.command_at = reads.add(Signal(f"{path}.setpoint"))
         bridge.enabled_at = reads.add(Signal(f"{path}.enabled"))
-        if "torque" in driver.measured():
+        if "torque" in driver.measured() and (motor.torque_constant or TORQUE in driver.modes):
             bridge.torque_at = writes.add(Signal(f"{path}.measured_effort"))
         return
     if native in (VELOCITY, POSITION):

@@ -9,7 +9,7 @@ from rtsim.devices import inspection
 from rtsim.devices.conversation import Conversation
 from rtsim.devices.examples import example_tables
 from rtsim.devices.framing import Splitter
-from rtsim.devices.harness import EmulatedLine, End, build
+from rtsim.devices.harness import EmulatedLine, End, build, in_effort_mode
 from rtsim.devices.registry import driver_names
 from rtsim.params.errors import NOWHERE, ConfigError
 from tests.devices.pairs import bench
@@ -81,8 +81,7 @@ def test_probe_prints_a_table_for_the_rig_file(run, tmp_path, wait_for):
 @pytest.mark.parametrize("name", inspection.probing_drivers())
 def test_only_its_own_driver_claims_a_device_and_no_probe_moves_a_motor(name):
     keys, parts = example_tables(name)
-    plain = {path: {key: value for key, value in each.items() if key != "mode"} for path, each in parts.items()}
-    emulator, claims = End(build({**keys, "role": "emulate"}, plain)), []
+    emulator, claims = End(build({**keys, "role": "emulate"}, in_effort_mode(parts))), []
     emulator.tick(600)
     modes = emulator.io.units["mode"].copy()
     for other, driver in inspection.probing_drivers().items():
