@@ -11,6 +11,7 @@ import contextlib
 import itertools
 import os
 import random
+import re
 import select
 import subprocess
 import sys
@@ -119,7 +120,7 @@ def recover(client: Client, counts: Counter[str]) -> bool:
         if status["armed"]:
             return True
         if status["fault"]:
-            counts[status["fault"].split(";")[0]] += 1
+            counts[re.sub(r"-?\d+\.\d+", "...", status["fault"].split(";")[0])] += 1
             client.reset()
         with contextlib.suppress(Refused):
             client.arm()

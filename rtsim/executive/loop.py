@@ -194,7 +194,7 @@ class Loop:
             "wall_s": int(pace.last_tick_ns - pace.first_tick_ns) / 1e9,
             "overruns": int(pace.overruns),
             "skipped": int(pace.skipped),
-            "spin_us": min(int(pace.spin_ns), float(pace.period_ns) / 4) / 1e3,
+            "spin_us": min(int(pace.spin_ns), float(pace.period_ns) / (4 if pace.spin_adapts else 1)) / 1e3,
             "lateness_us": histogram.summarize(self.x.lateness),
             "work_us": histogram.summarize(self.x.work),
         }

@@ -30,18 +30,24 @@ def deadline(pace: Fields) -> int:
 
 
 @kernel
+def margin(pace: Fields) -> int:
+    """How long to spin. One that the user chose may take the whole period."""
+    return int(min(pace.spin_ns, int(pace.period_ns / 4)) if pace.spin_adapts else pace.spin_ns)
+
+
+@kernel
 def wake_time(pace: Fields) -> int:
     """When to stop sleeping and start spinning."""
-    return int(deadline(pace) - min(pace.spin_ns, int(pace.period_ns / 4)))
+    return int(deadline(pace) - margin(pace))
 
 
 @kernel
 def adapt_spin(pace: Fields, woke_ns: int) -> None:
     """Track the 99th percentile of how late a sleep ends: one step up undoes a hundred steps down."""
     if pace.spin_adapts:
-        margin = min(pace.spin_ns, int(pace.period_ns / 4))
-        margin += margin // 8 if woke_ns > deadline(pace) else -(margin // 800)
-        pace.spin_ns = max(min(margin, _MOST_SPIN_NS), _LEAST_SPIN_NS)
+        spin_ns = margin(pace)
+        spin_ns += spin_ns // 8 if woke_ns > deadline(pace) else -(spin_ns // 800)
+        pace.spin_ns = max(min(spin_ns, _MOST_SPIN_NS), _LEAST_SPIN_NS)
 
 
 @kernel

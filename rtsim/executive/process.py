@@ -27,21 +27,28 @@ from rtsim.params.errors import ConfigError
 ENDING_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGTSTP")
 """Each is an orderly end, for either process. Ctrl-Z is among them, as a suspended rig could not stop its motors."""
 
-_POLL_S = 0.005
+_POLL_S, _RELAXED_POLL_S = 0.005, 0.02
 _STATS_EVERY_S = 0.1
-_SUSPECT_AFTER_NS = 12_000_000
+_SUSPECT_AFTER_NS, _DEAF_AFTER_NS = 12_000_000, 200_000_000
 _CUSTODY_TIMEOUT_S = 10.0
+_MOSTLY = 0.8
 _LONGEST_TEXT = 16_000
+_FLAGS, _PENDING, _PF_EXITING = 6, 28, 0x4  # see proc_pid_stat(5); fields are counted from the state
 
 _log = logging.getLogger("rtsim")
 
 
 def thread_state(pid: int, thread: int) -> str:
-    """The kernel's letter for a thread: R runs or waits for a core, T is stopped, and X has gone."""
+    """The kernel's letter for a thread: R runs or waits for a core, T is stopped, and X has gone or is going.
+
+    A large process takes tens of milliseconds to exit, and still shows as R meanwhile.
+    """
     try:
-        return Path(f"/proc/{pid}/task/{thread}/stat").read_text().rpartition(")")[2][1]
+        fields = Path(f"/proc/{pid}/task/{thread}/stat").read_text().rpartition(")")[2].split()
+        dying = int(fields[_FLAGS]) & _PF_EXITING or int(fields[_PENDING]) >> signal.SIGKILL - 1 & 1
     except (OSError, IndexError):
         return "X"
+    return "X" if dying else fields[0]
 
 
 class ExecutiveProcess:
@@ -130,6 +137,11 @@ class ExecutiveProcess:
             crashes = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL}
             signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - crashes)
             realtime.claim_thread(self._grant, settings.priority if self._loop.pace.period_ns else 0, settings.cpu)
+            never_sleeps = (settings.spin or 0) * 1e9 > _MOSTLY * self._loop.pace.period_ns
+            if self._grant.priority and never_sleeps and (stall := realtime.throttled_ms()):
+                self._grant.notes.append(
+                    f"with so long a spin, real-time throttling will stall the tick for {stall:g} ms"
+                )
         finally:
             self._claimed.set()
         self._loop.run()
@@ -139,7 +151,7 @@ class ExecutiveProcess:
         loop = self._loop
         next_stats, paced = 0.0, bool(loop.pace.period_ns)
         while self._thread.is_alive():
-            self._thread.join(_POLL_S)
+            self._thread.join(_POLL_S if loop.core.live_motors else _RELAXED_POLL_S)
             self._report_fault()
             if self._supervisor_is_lost():
                 self._alone = True
@@ -152,18 +164,18 @@ class ExecutiveProcess:
                 realtime.set_priority(self._thread.native_id or 0, self._grant.priority if paced else 0)
             if time.monotonic() >= next_stats:
                 next_stats = time.monotonic() + _STATS_EVERY_S
-                if not self._supervisor_is_late():  # or these would fill the link, and crowd out a fault's text
+                if self._silence_ns() < _DEAF_AFTER_NS:  # or these would fill the link, and crowd out a fault
                     self._reports.send("stats", devices=loop.bank.stats())
         self._alone |= loop.core.fault == state.SUPERVISOR_SILENT
 
-    def _supervisor_is_late(self) -> bool:
-        return time.monotonic_ns() - int(self._loop.x.flags[state.SUPERVISOR_BEAT]) > _SUSPECT_AFTER_NS
+    def _silence_ns(self) -> int:
+        return time.monotonic_ns() - int(self._loop.x.flags[state.SUPERVISOR_BEAT])
 
     def _supervisor_is_lost(self) -> bool:
         """A late heartbeat alone proves nothing on a busy PC, so ask the kernel. The tick has its own, longer limit."""
         if os.getppid() != self._supervisor:
             return True
-        if not (self._loop.driving and self._supervisor_is_late()):
+        if not (self._loop.driving and self._silence_ns() > _SUSPECT_AFTER_NS):
             return False
         return thread_state(self._supervisor, self._supervisor) in "TtZX"
 

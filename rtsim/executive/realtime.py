@@ -75,6 +75,15 @@ def claim_thread(grant: Grant, priority: int, cpu: int | None) -> None:
         grant.notes.append("real-time priority was not granted, so other programs can delay the tick")
 
 
+def throttled_ms(root: Path = Path("/")) -> float:
+    """For how long at a time the kernel stalls a real-time thread that never sleeps; 0 if it does not."""
+    try:
+        runtime, period = (int((root / f"proc/sys/kernel/sched_rt_{n}_us").read_text()) for n in ("runtime", "period"))
+    except OSError:
+        return 0.0
+    return 0.0 if runtime < 0 else (period - runtime) / 1e3
+
+
 def may_lock_everything() -> bool:
     """Under a limit, MCL_FUTURE succeeds and later breaks allocation and new threads."""
     import resource

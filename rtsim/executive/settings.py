@@ -71,8 +71,8 @@ class ExecutiveSettings(Parameterized):
         "s",
         default=None,
         non_negative=True,
-        maximum=_DAY,
-        description="Busy waiting before each deadline, at most a quarter of the period. Left out: it adapts.",
+        maximum=0.004,
+        description="Busy waiting before each deadline. Left out: it adapts, up to a quarter of the period.",
     )
     lock_memory = Param.boolean(default=True, description="Keep the executive's memory from being paged out.")
 

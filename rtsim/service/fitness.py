@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from rtsim.executive.realtime import Grant
+from rtsim.executive.realtime import Grant, throttled_ms
 from rtsim.service.ports import SerialPort
 
 GOOD, ADVICE, PROBLEM = "ok", "advice", "problem"
@@ -76,11 +76,10 @@ def check_system(root: Path = Path("/")) -> Iterator[Finding]:
         )
         yield Finding("kernel", ADVICE, f"{release} lacks PREEMPT_RT, so it can stall for milliseconds", (install,))
 
-    runtime, period = (_read(root / f"proc/sys/kernel/sched_rt_{name}_us") for name in ("runtime", "period"))
-    if runtime in ("-1", period):
+    if not (stall := throttled_ms(root)):
         yield Finding("throttling", GOOD, "off")
     else:
-        text = f"a tick that never sleeps is stalled for {(int(period) - int(runtime)) / 1e3:g} ms at a time"
+        text = f"a tick that never sleeps is stalled for {stall:g} ms at a time"
         command = "echo kernel.sched_rt_runtime_us=-1 | sudo tee /etc/sysctl.d/90-rtsim.conf && sudo sysctl --system"
         yield Finding("throttling", ADVICE, text, (command,))
 

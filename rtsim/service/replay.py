@@ -55,7 +55,10 @@ def rig_of(log: Log, overrides: Sequence[str], trusted: bool, changed: Path | No
     """The rig inside the log, or the rig file `changed` with the run's own overrides."""
     if changed:
         return load_rig(changed, [*log.info.overrides, *overrides])
-    return Rig.from_snapshot(Snapshot.of_run(log.info, log.sources), overrides, trusted=trusted)
+    document, path, stored = Snapshot.of_run(log.info, log.sources).read(overrides, trusted, None)
+    bare = document.without("control", "telemetry", "log")  # they shape no result, and their keys stayed behind
+    bare.sources = document.sources
+    return Rig(bare, path, [*stored, *overrides])
 
 
 def replay(log: Log, rig: Rig, *, altered: bool, output: Path | None = None) -> Outcome:

@@ -23,7 +23,7 @@ from rtsim.executive.process import thread_state
 
 PATIENCE_S = 10.0
 """How long the tick may be stuck, or the supervisor's main thread, while no real motor is armed."""
-_POLL_S = 0.004
+_POLL_S, _RELAXED_POLL_S = 0.004, 0.05
 _STARVED_S = 1.0
 _MAIN_THREAD_ARMED_S = 3.0
 _ENDING_S = 2.0
@@ -69,15 +69,15 @@ class Watchdog:
             self.done.set()
 
     def _watch(self) -> None:
-        last = time.monotonic()
+        last, poll_s = time.monotonic(), _POLL_S if self._loop.core.live_motors else _RELAXED_POLL_S
         while not self.cause and not os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-            if message := self._custody.receive(_POLL_S):
+            if message := self._custody.receive(poll_s):
                 self._take(message)
             now = time.monotonic()
             if now - self.pulse < (_MAIN_THREAD_ARMED_S if self._loop.driving else PATIENCE_S):
                 self._loop.x.flags[state.SUPERVISOR_BEAT] = time.monotonic_ns()
             if self._tick_thread is not None:
-                self.cause = self._examine(self._tick_thread, min(now - last, 2 * _POLL_S))
+                self.cause = self._examine(self._tick_thread, min(now - last, 2 * poll_s))
             elif self._loop.x.flags[state.END]:
                 self._silent_s += now - last
                 if self._silent_s > PATIENCE_S:

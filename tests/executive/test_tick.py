@@ -93,6 +93,11 @@ def test_the_spin_follows_how_late_sleeps_end_up_to_a_quarter_period(program, de
     assert np.median(lateness) * 1e6 == pytest.approx(delay_us - margin_us, abs=2)
 
 
+def test_a_spin_that_was_asked_for_may_take_the_whole_period(program):
+    loop = make_loop(program, 100, delays_ns=[700_000] * 100, spin="1 ms")
+    assert columns(loop)["executive.lateness"].max() < 2e-6
+
+
 def test_a_change_of_speed_is_neither_caught_up_nor_an_overrun(program):
     loop = make_loop(program, 301, speed=0.1)
     loop.submit(1, [Operation(agenda.SPEED, 0, MS / 4)], 100)

@@ -130,6 +130,8 @@ def test_remote_control_and_metrics(start, cli):
     while 'rtsim_ticks_total{rig="simulated"} 12.0' not in page:
         with direct.open(status["metrics"], timeout=60) as response:
             page = response.read().decode()
+    rig.client.stop()
+    assert cli("replay", rig.log).stdout.endswith("agree bit for bit in 12 ticks from tick 0\n")
     assert 'rtsim_state{rig="simulated",state="paused"} 1.0' in page
 
 
@@ -186,3 +188,17 @@ def test_the_doctor_fails_a_rig_whose_rate_is_out_of_reach(start, cli):
     report = json.loads(result.stdout)
     assert result.returncode == 1 and report["trials"][-1]["missed"] > 0.1
     assert {"topic": "the rig's rate", "verdict": "problem"}.items() <= report["findings"][-1].items()
+
+
+def test_a_diverged_state_is_latched_and_only_a_reset_starts_the_rig_afresh(start):
+    rig = start("daemon", "simulated.toml", "--set", "model.pid.ki=1e300")
+    client = rig.connect()
+    client.set({"model.level.value": 1e300})
+    broken = rig.until(state="fault")
+    assert "not finite" in broken["fault"]
+    with pytest.raises(Refused, match="reset it first"):
+        client.load("simulated.toml")
+    client.reset()
+    client.wait(tick=10)
+    assert rig.until(state="running")["log"] != broken["log"]
+    assert client.get("model.level.value") == {"model.level.value": 1.0}
