@@ -97,7 +97,8 @@ def _draw_values(axes: Any, plot: Plot, verdict: str) -> None:
         axes.plot(time, shown(values), linewidth=1.1, label=printable(label))
     for label, level in plot.levels.items():
         axes.axhline(shown(level), color="0.45", linestyle="--", linewidth=0.8)
-        axes.annotate(label, (1, shown(level)), xycoords=axes.get_yaxis_transform(), color="0.35", va="center")
+        beside = axes.get_yaxis_transform()
+        axes.annotate(f" {printable(label)}", (1, shown(level)), xycoords=beside, color="0.35", va="center")
     if plot.band:
         time, *edges = plot.band
         for edge in edges:

@@ -29,6 +29,9 @@ class Condition:
     true: Floats
     """1, 0, or NaN where the signal is not finite."""
 
+    signal: Plot
+    """What it was made from."""
+
     def __bool__(self) -> bool:
         raise ConfigError(f'"{self.name}" is true at some times and not at others; pass it to in_order() or latency()')
 

@@ -15,7 +15,7 @@ from rtsim.systems.signal import Signal
 from rtsim.telemetry.info import Event
 from rtsim.telemetry.reader import Log, read_log
 from rtsim.testing import events
-from rtsim.testing.check import Check
+from rtsim.testing.check import Check, Plot
 from rtsim.testing.events import Condition
 from rtsim.testing.judge import EPSILON
 from rtsim.testing.quantities import Quantity
@@ -84,7 +84,7 @@ class Run:
         times = [event.time for event in self.events if event.kind == text or words.search(event.text)]
         true = np.zeros(len(self.time))
         true[self.time.searchsorted(np.add(times, EPSILON)) - 1] = 1
-        return Condition(f"event {text}", self.time, true)
+        return Condition(f"event {text}", self.time, true, Plot(lines={text: (self.time, true)}))
 
     def in_order(self, *conditions: Condition, start: Time = None, end: Time = None, slack: Quantity = 0.0) -> float:
         """Each must happen, and not first before the one ahead of it. Returns the time from the first to the last."""

@@ -106,20 +106,23 @@ class Trace:
     # Conditions, for the order and the latency of events.
 
     def above(self, level: Quantity) -> Condition:
-        return self._condition(f"above {level}", self.values > value_of(level, self.unit))
+        return self._condition("above", level, self.values > value_of(level, self.unit))
 
     def below(self, level: Quantity) -> Condition:
-        return self._condition(f"below {level}", self.values < value_of(level, self.unit))
+        return self._condition("below", level, self.values < value_of(level, self.unit))
 
     def near(self, target: Quantity, *, within: Quantity = 0.0) -> Condition:
         goal = value_of(target, self.unit)
         close = np.abs(self.values - goal) <= tolerance_of(within, self.unit, goal)
-        return self._condition(f"within {within} of {target}", close)
+        return self._condition(f"within {within} of", target, close)
 
-    def _condition(self, words: str, true: NDArray[np.bool_]) -> Condition:
+    def _condition(self, words: str, level: Quantity, true: NDArray[np.bool_]) -> Condition:
         if self.size > 1:
             raise ConfigError(f'{self.name} is a vector; choose an element, as "{self.name}[0]", or take its norm()')
-        return Condition(f"{self.name} {words}", self.time, np.where(np.isfinite(self.values), true, np.nan))
+        plot = Plot(Unit.of(self.unit, level), {self.name: (self.time, self.values)})
+        plot.levels[str(level)] = value_of(level, self.unit)
+        known = np.where(np.isfinite(self.values), true, np.nan)
+        return Condition(f"{self.name} {words} {level}", self.time, known, plot)
 
     # The checks.
 
@@ -280,7 +283,7 @@ class Trace:
         shares = to_si(low, ""), to_si(high, "")
         if not 0 <= shares[0] < shares[1] <= 1:
             raise ConfigError(f"low={low!r} and high={high!r} are shares of the step; give 0 <= low < high <= 1")
-        judge, time, progress, step = self._step("rise_time", "s", target, start, end)
+        judge, time, progress, _ = self._step("rise_time", "s", target, start, end)
         plot, goal = judge.plot, judge.plot.levels["target"]
         claim = f"from {100 * shares[0]:g} % to {100 * shares[1]:g} % of its step to {plot.unit.value(goal)}"
         if progress.max() < shares[1]:

@@ -1,0 +1,171 @@
+"""One pytest run's rigs: their folders and locks, and each test's verdict."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import itertools
+import re
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from rtsim.params.errors import ConfigError
+from rtsim.service.client import Refused
+from rtsim.telemetry.plain import printable
+from rtsim.telemetry.reader import Log
+from rtsim.testing.arrangement import ATTACH, Limits, arrange, mode_of
+from rtsim.testing.bench import Bench
+from rtsim.testing.check import Check, Plot, draw
+from rtsim.testing.guard import Guard
+from rtsim.testing.live_rig import LiveRig, RigFault
+from rtsim.testing.lock import Locks
+from rtsim.testing.results import INVALID, path_setting
+from rtsim.testing.witness import Invalid, Witness
+
+__tracebackhide__ = True
+
+_MOST_CHECKS, _MOST_PLOTS, _MOST_EVENTS = 500, 20, 500
+_MOST_EMBEDDED_BYTES, _MOST_SHOWN_CHARACTERS = 4 << 20, 20_000
+
+
+class Suite:
+    def __init__(self, config: pytest.Config) -> None:
+        try:
+            if not sys.platform.startswith("linux"):
+                raise ConfigError("the rig fixture needs Linux; here, check a Simulator with rtsim.testing.Run")
+            mode_of(config)
+            self._limits = Limits.of(config)
+        except ConfigError as error:
+            pytest.exit(str(error), pytest.ExitCode.USAGE_ERROR)
+        self._config, self._reported = config, path_setting(config, "rig_report") is not None
+        output = path_setting(config, "rig_output") or config.invocation_params.dir / "runs"
+        self._folder = output / time.strftime("tests-%Y%m%d-%H%M%S")
+        self._locks, self._guard = Locks(self._limits.lock_timeout, self._say), Guard()
+        config.add_cleanup(self._locks.release)
+        config.add_cleanup(self._guard.close)
+        self._benches: dict[pytest.Item, Bench] = {}
+
+    def _say(self, text: str) -> None:
+        capture = self._config.pluginmanager.getplugin("capturemanager")
+        with capture.global_and_fixture_disabled() if capture else contextlib.nullcontext():
+            print(f"\n{text}", file=sys.stderr, flush=True)
+
+    @contextlib.contextmanager
+    def rig_for(self, item: pytest.Item) -> Iterator[LiveRig]:
+        with contextlib.ExitStack() as stack:
+            if hasattr(self._config, "workerinput"):  # the workers of one run take turns
+                stack.callback(self._locks.release)
+            try:
+                bench = Bench(arrange(item), self._limits, self._new_folder(item), self._guard, self._locks)
+                self._benches[item] = bench
+                live = stack.enter_context(bench.up())
+            except (ConfigError, Refused, OSError) as error:
+                raise pytest.fail.Exception(str(error), pytrace=False) from None
+            yield live
+        if bench.stopped_from_outside:
+            item.session.shouldstop = "somebody pressed the emergency stop"
+
+    def _new_folder(self, item: pytest.Item) -> Path:
+        name = re.sub(r"[^\w.-]+", "_", item.name, flags=re.ASCII)[:100].strip("_")
+        for suffix in itertools.chain([""], map("-{}".format, itertools.count(2))):
+            with contextlib.suppress(FileExistsError):
+                self._folder.mkdir(parents=True, exist_ok=True)
+            with contextlib.suppress(FileExistsError):
+                (folder := self._folder / (name + suffix)).mkdir()
+                break
+        return folder
+
+    def finish(self, item: pytest.Item) -> None:
+        """After a test's body that raised nothing."""
+        live = self._benches[item].live if item in self._benches else None
+        if live and live.expected and not live.fault:
+            raise RigFault(f'a fault that matches "{live.expected.pattern}" was expected, and there was none')
+
+    def judge(self, item: pytest.Item, report: pytest.TestReport) -> None:
+        bench = self._benches.get(item)
+        if bench is None or (report.when == "setup" and not report.failed):
+            return
+        if report.when == "teardown":
+            vars(report)["rtsim"] = self._remains(self._benches.pop(item))
+            return
+        if bench.live and not report.passed and bench.witnesses["rig"].answers:
+            bench.live.make_safe()  # before a debugger can hold up the teardown
+        record = vars(report)["rtsim"] = self._record(bench)
+        record["invalid"] = [printable(text) for w in bench.witnesses.values() for text in dict.fromkeys(w.troubles)]
+        failures = [check for check in (bench.live.checks if bench.live else ()) if not check.passed]
+        if failures and report.failed:
+            report.sections.append(("plot", _save_plot(failures[-1], bench.folder / "failure.png")))
+        if "log" in record:
+            report.sections.append(("log", record["log"]))
+        for role, process in bench.processes.items():
+            if role == "controller" or record["invalid"]:
+                report.sections.append((f"output of the {role}", _tail(process.output)))
+        if record["invalid"]:
+            aside = f"\n\nWhat follows is no verdict on the device.\n\n{report.longreprtext}" if report.failed else ""
+            report.outcome, report.longrepr = "failed", f"{INVALID}: {'; '.join(record['invalid'])}{aside}"
+            vars(report).pop("wasxfail", None)
+
+    def _record(self, bench: Bench) -> dict[str, Any]:
+        record: dict[str, Any] = {"mode": bench.mode, "timing": [], "checks": []}
+        for witness in bench.witnesses.values() if bench.live else ():
+            log = None
+            with contextlib.suppress(Invalid):
+                try:
+                    log = witness.log(witness.first, witness.last)
+                except (Refused, ConfigError) as error:
+                    if not witness.troubles:
+                        witness.invalid(f"has no log to read: {error}")
+            figures, plot = witness.assess(log)
+            record["timing"].append(figures | {"plot": self._image(plot)})
+            if log is not None and witness.role == "rig":
+                record |= _from_log(witness, log)
+        checks = bench.live.checks if bench.live and self._reported else []
+        for number, check in enumerate(sorted(checks, key=lambda check: check.passed)[:_MOST_CHECKS]):
+            image = self._image(check.plot, check.passed) if number < _MOST_PLOTS else None
+            record["checks"].append({"passed": check.passed, "text": check.text, "plot": image})
+        return record
+
+    def _image(self, plot: Plot | None, passed: bool = True) -> str | None:
+        with contextlib.suppress(ConfigError):  # without matplotlib there is still a report
+            return base64.b64encode(draw(plot, passed)).decode() if plot and plot.lines and self._reported else None
+        return None
+
+    def _remains(self, bench: Bench) -> dict[str, Any]:
+        """What is whole only once the processes have ended."""
+        if not self._reported:
+            return {}
+        remains: dict[str, Any] = {"output": {role: _tail(each.output) for role, each in bench.processes.items()}}
+        log = bench.folder / "rig.mcap"
+        if bench.mode != ATTACH and log.exists() and log.stat().st_size <= _MOST_EMBEDDED_BYTES:
+            remains["mcap"] = base64.b64encode(log.read_bytes()).decode()
+        return remains
+
+
+def _from_log(witness: Witness, log: Log) -> dict[str, Any]:
+    events = [event for event in log.events if witness.first <= event.tick <= witness.last]
+    told = [e for e in events if e.text not in ("pause", "paused", "start", "running")][:_MOST_EVENTS]
+    where = f", ticks {witness.first} to {witness.last}" if witness.first else ""
+    return {
+        "log": f"{log.path}{where}",
+        "events": [[witness.seconds(event.tick), event.kind, event.text] for event in told],
+        "versions": log.info.versions,
+        "rig": {"file": log.info.rig_file or log.info.name, "seed": log.info.seed, "set": list(log.info.overrides)},
+    }
+
+
+def _save_plot(check: Check, path: Path) -> str:
+    try:
+        check.save_plot(path)
+    except (ConfigError, OSError) as error:
+        return f"none: {error}"
+    return str(path)
+
+
+def _tail(output: str) -> str:
+    lines = output[-_MOST_SHOWN_CHARACTERS:].expandtabs().splitlines()
+    return "\n".join(["..."] * (len(output) > _MOST_SHOWN_CHARACTERS) + [printable(line) for line in lines])
