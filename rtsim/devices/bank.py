@@ -188,6 +188,10 @@ class LinkBank:
 
                 remove_link(device.address.path)
 
+    def profile(self) -> None:
+        """Before the first tick: have `stats` give each device's time within the ticks, as `work_s`."""
+        self._bank.profile = 1
+
     def stats(self) -> dict[str, dict[str, Any]]:
         """Plain data by device name. It may be asked for while the tick runs."""
         found = {}
@@ -205,6 +209,7 @@ class LinkBank:
                 "error": device.describe_error(core.error) if core.error else None,
                 **{name: int(core[name]) for name in ("bytes_in", "frames_in", "bad_frames", "timeouts", "reconnects")},
                 **{name: int(io[name]) for name in ("frames_out", "gaps", "reboots")},
+                **({"work_s": int(link.record.work_ns) / 1e9} if self._bank.profile else {}),
                 "drift": float(io.drift),
                 "round_trip_us": _round_trips(io.round_trips.copy()),
             }

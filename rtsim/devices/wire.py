@@ -34,7 +34,7 @@ KEEP_ECHO, DROP_ECHO, MAKE_ECHO = range(3)
 LINK = layout(
     integers="""
         base codec descriptor kind echo timed restarts offer offer_size reopened
-        absent departures congested unplug terminator_size stop_size echo_start echo_end
+        absent departures congested unplug terminator_size stop_size echo_start echo_end work_ns
     """,
     status=(np.int64, 1),
     peer=(np.uint8, 128),
@@ -48,7 +48,7 @@ unheard: what was sent and has not yet come back as an echo."""
 INBOUND, OUTBOUND = 0, 1
 
 BANK = layout(
-    integers="entry engine memory links n_links journal journal_size replay tick condition",
+    integers="entry engine memory links n_links journal journal_size replay tick condition profile",
     timespec=(np.int64, 2),
     polls=(libc.POLLFD, MAX_DEVICES),
     scratch=(np.int64, (MAX_STATE_BYTES + queue.HEADER_BYTES) // 8),
@@ -72,6 +72,12 @@ def _note(bank: Record, kind: int, source: int, now_ns: int, value: int, address
     if bank.journal_size:
         journal = view(bank.journal, bank.journal_size, np.int64)
         queue.push(journal, kind, source, bank.tick, now_ns, value, address, length)
+
+
+@kernel
+def _stopwatch_ns(bank: Record) -> int:
+    """The clock, while the time of each link is being summed; otherwise 0."""
+    return libc.monotonic_ns(bank.timespec[:]) if bank.profile else 0
 
 
 @kernel
@@ -234,6 +240,7 @@ def _serve(bank: Record, now_ns: int, until_ns: int) -> None:
         status = load_acquire(link.status, 0)
         if status != LIVE and status != HELD:
             continue
+        started_ns = _stopwatch_ns(bank)
         ended = poll.revents != 0 and not _read(bank, link, now_ns, status == LIVE)
         if link.kind == PSEUDO_TERMINAL and poll.fd >= 0:
             absent = int(poll.revents & _GONE != 0)
@@ -251,17 +258,19 @@ def _serve(bank: Record, now_ns: int, until_ns: int) -> None:
         _flush(bank, index, now_ns)
         if ended and (link.kind == STREAM or link.kind == MAILBOX):
             _release(bank, index, now_ns, LOST)
+        link.work_ns += 0 if waits else _stopwatch_ns(bank) - started_ns
 
 
 @kernel
 def _apply_to_all(bank: Record, kind: int, now_ns: int, value: int) -> None:
     for index in range(bank.n_links):
-        link = _link(bank, index)
+        link, started_ns = _link(bank, index), _stopwatch_ns(bank)
         _apply(bank, link, kind, now_ns, value, 0, 0)
         if not bank.replay and LIVE <= load_acquire(link.status, 0) <= HELD:
             if kind == STOP:
                 _stop(link)
             _flush(bank, index, now_ns)
+        link.work_ns += _stopwatch_ns(bank) - started_ns
 
 
 @kernel

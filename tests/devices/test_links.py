@@ -135,6 +135,15 @@ def test_an_emulator_answers_between_ticks(tmp_path):
     emulator.bank.close()
 
 
+def test_a_profile_sums_the_time_of_each_device(tmp_path):
+    emulator = bench(tmp_path, "emulate", "pty:link")
+    assert "work_s" not in stats(emulator)
+    emulator.bank.profile()
+    start = time.monotonic()
+    emulator.tick()
+    assert 0 < stats(emulator)["work_s"] < time.monotonic() - start
+
+
 def test_an_adapters_echo_is_made_by_an_emulator_and_dropped_by_a_host(tmp_path, wait_for):
     with bench(tmp_path, "emulate", "pty:link", echo=True, wire_time=False) as emulator:
         with opened(tmp_path / "link") as port:

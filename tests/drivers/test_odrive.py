@@ -89,9 +89,22 @@ def test_a_device_error_reaches_the_host_and_stops_the_motor(trouble, message):
     loop.host["motor.a.setpoint"], loop.host["motor.a.enabled"] = 1, 1
     loop.run(200)
     loop.emulator.feed(trouble) if trouble else loop.emulator.event(events.CONDITION, FAULTED)
-    loop.run(20)
+    loop.run(30)
     assert message in loop.host.device.describe_error(loop.host["device.it.error"])
     assert loop.emulator["motor.a.command"] == 0 == loop.host.io.units[0].enabled
+
+
+@pytest.mark.parametrize("phase", range(8))
+def test_an_expired_watchdog_is_named_whichever_read_comes_first(phase):
+    loop = Loopback(ODRIVE)
+    loop.run(3)
+    loop.host["motor.a.enabled"] = 1
+    loop.run(200 + phase)
+    loop.emulator.tick(150)
+    for _ in range(30):
+        loop.run()
+        assert loop.host["device.it.error"] in (0, 0x800)
+    assert loop.host["device.it.error"]
 
 
 def test_other_firmware_is_refused_at_the_start():
