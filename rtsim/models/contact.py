@@ -17,8 +17,8 @@ from rtsim.models.plant_tables import ContactSettings
 from rtsim.multibody.distance import length, signed_distance
 from rtsim.multibody.dynamics import Loads, add_load
 from rtsim.multibody.kinematics import Kinematics
-from rtsim.multibody.response import Response
-from rtsim.multibody.rotations import Array, skew
+from rtsim.multibody.response import Response, unit_damper
+from rtsim.multibody.rotations import Array
 from rtsim.multibody.soundness import listing
 from rtsim.multibody.spatial import Scalar, Vector, add, cross, dot, scale, subtract, times, transpose, zeros
 from rtsim.multibody.tree import Tree
@@ -78,11 +78,11 @@ class Contacts:
             for link in self.links
         }
         """The middle of each link's probes, in its frame."""
-        self.warnings: list[Problem] = []
+        self.warnings = list(shapes.warnings)
         dampers: dict[int, Array] = {}
         for probe in shapes.probes:
             body, X_BF = tree.anchors[probe.link]
-            dampers[body] = dampers.get(body, 0.0) + _unit_damper(X_BF.apply(probe.center), probe.radius)
+            dampers[body] = dampers.get(body, 0.0) + unit_damper(X_BF.apply(probe.center), probe.radius)
         gives = {body: give for body, damper in dampers.items() if (give := response.body_rate({body: damper})) > 1e-12}
         coupling = response.body_rate({body: dampers[body] / give for body, give in gives.items()}) if gives else 1.0
         coupling = min(coupling, _MOST_COUPLING)
@@ -158,10 +158,3 @@ def _center(state: Kinematics, probe: Probe) -> tuple[int, Vector]:
 
 def _velocity(state: Kinematics, body: int, arm: Vector) -> Vector:
     return cross(state.angular_velocity(body), arm, state.linear_velocity(body, zeros(3)))
-
-
-def _unit_damper(center: Array, radius: float) -> Array:
-    """The 6 x 6 matrix of a damper that acts in all directions, anywhere on a sphere."""
-    point = np.hstack([np.eye(3), -skew(center)])
-    damper: Array = point.T @ point + np.diag([0, 0, 0, 1, 1, 1]) * radius**2
-    return damper

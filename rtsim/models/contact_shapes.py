@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -19,9 +20,11 @@ from rtsim.models.plant_tables import ContactSettings
 from rtsim.multibody.distance import SOLIDS, radii
 from rtsim.multibody.rotations import Array
 from rtsim.multibody.scene import WORLD, Frame, Geometry, Pose, Scene
+from rtsim.multibody.soundness import listing
 from rtsim.params import cache
-from rtsim.params.errors import ConfigError, Problems
+from rtsim.params.errors import ConfigError, Problem, Problems
 
+LinkPairs = set[frozenset[str]]
 MAX_CONTACTS = 2000
 _SELF_CONTAINED = (".stl", ".obj", ".dae", ".ply", ".glb")
 _CORNERS = np.array([(x, y, z) for y in (-0.5, 0.5) for x in (-0.5, 0.5) for z in (-0.5, 0.5)])
@@ -52,20 +55,22 @@ class ContactShapes:
     """Adds the frames of boxes' corners to the scene, under the names that Jiminy gives them."""
 
     def __init__(self, scene: Scene, settings: ContactSettings) -> None:
-        root, moves = {WORLD: WORLD}, {WORLD: False}
+        self._roots, moves = {WORLD: WORLD}, {WORLD: False}
+        """For each frame, the first of its robot or fixture. A free joint starts a new one, whatever its parent."""
         for name, frame in list(scene.frames.items())[1:]:
-            root[name] = name if frame.parent == WORLD else root[frame.parent]
+            loose = frame.parent == WORLD or (frame.joint and frame.joint.type == "free")
+            self._roots[name] = name if loose else self._roots[frame.parent]
             moves[name] = moves[frame.parent] or bool(frame.joint and frame.joint.moves)
         links = [scene.frame(name, settings.place("bodies")).name for name in settings.bodies]
         if not (settings.bodies or settings.points):
             links = [
                 n for n, f in scene.frames.items() if moves[n] and (f.geometries or (f.inertia and f.inertia.mass))
             ]
-        pairs = {frozenset(scene.frame(name, settings.place("pairs")).name for name in pair) for pair in settings.pairs}
-        links = list(dict.fromkeys([*links, *sorted(name for pair in pairs for name in pair)]))
-        solids = [Solid(n, g) for n in links if moves[n] for g in _shapes(scene.frames[n])]
-        solids += [Solid(n, g) for n, f in scene.frames.items() if not moves[n] for g in f.geometries if g.collision]
-        self.probes = [probe for name in links if moves[name] for probe in _probes(scene.frames[name], settings.meshes)]
+        listed = {frozenset(scene.frame(n, settings.place("pairs")).name for n in pair) for pair in settings.pairs}
+        links = [n for n in dict.fromkeys([*links, *sorted(name for pair in listed for name in pair)]) if moves[n]]
+        fixed = [Solid(n, g) for n, f in scene.frames.items() if not moves[n] for g in f.geometries if g.collision]
+        solids = [*(Solid(n, g) for n in links for g in _shapes(scene.frames[n])), *fixed]
+        self.probes = [probe for name in links for probe in _probes(scene.frames[name], settings.meshes)]
         for probe in self.probes:
             if probe.frame and probe.frame not in scene.frames:
                 scene.add_frame(probe.frame, probe.link, Pose(probe.center))
@@ -73,22 +78,36 @@ class ContactShapes:
         for name in dict.fromkeys(scene.frame(name, settings.place("points")).name for name in settings.points):
             if name not in taken and moves[name]:
                 self.probes.append(Probe(name, np.zeros(3), frame=name))
-        allowed, self.pairs = {frozenset(pair) for pair in scene.allowed_collisions}, list[tuple[Probe, Solid]]()
+        allowed = {frozenset(pair) for pair in scene.allowed_collisions}
+        self.pairs = list(islice(self._meetings(solids, listed, allowed), MAX_CONTACTS + 1))
+        if len(self.pairs) + len(self.probes) > MAX_CONTACTS:
+            way_out = 'name fewer links in bodies, or use meshes = "box"'
+            raise ConfigError(f"there are more contacts than the limit of {MAX_CONTACTS}; {way_out}", settings.place())
+        robots = {self._roots[name] for name in moves if moves[name]}
+        self.warnings = _mesh_warnings([solid for solid in fixed if self._roots[solid.link] not in robots])
+
+    def _meetings(self, solids: list[Solid], listed: LinkPairs, allowed: LinkPairs) -> Iterator[tuple[Probe, Solid]]:
         met = set()
         for solid in (solid for solid in solids if solid.geometry.shape in SOLIDS):
             for probe in (probe for probe in self.probes if probe.rim_axis is None):
                 both = frozenset((probe.link, solid.link))
-                if both not in pairs and (root[probe.link] == root[solid.link] or both in allowed):
+                if both not in listed and (self._roots[probe.link] == self._roots[solid.link] or both in allowed):
                     continue
                 if solid.geometry.shape == "sphere" and (solid.geometry, solid.link, probe.geometry, probe.link) in met:
                     continue  # The sphere has met this shape as a probe, which is exact.
                 met.add((probe.geometry, probe.link, solid.geometry, solid.link))
-                self.pairs.append((probe, solid))
-            if len(self.pairs) > MAX_CONTACTS:
-                break
-        if len(self.pairs) + len(self.probes) > MAX_CONTACTS:
-            way_out = 'name fewer links in bodies, or use meshes = "box"'
-            raise ConfigError(f"there are more contacts than the limit of {MAX_CONTACTS}; {way_out}", settings.place())
+                yield probe, solid
+
+
+def _mesh_warnings(fixtures: list[Solid]) -> list[Problem]:
+    """One, for the fixtures that have a mesh and no shape that can be met."""
+    solid = {fixture.link for fixture in fixtures if fixture.geometry.shape in SOLIDS}
+    meshes = [fixture for fixture in fixtures if fixture.geometry.shape == "mesh" and fixture.link not in solid]
+    message = (
+        f"everything passes through {listing((fixture.link for fixture in meshes), 6)}, since a fixed mesh makes no "
+        "contact; add a box, sphere or cylinder to its geometry in [body.NAME]"
+    )
+    return [Problem(message, first.geometry.place) for first in meshes[:1]]
 
 
 def _shapes(frame: Frame) -> list[Geometry]:

@@ -41,6 +41,11 @@ class Encoder(Sensor, OnJoint):
 
     channels = (Channel("position", 1, POSITION), Channel("velocity", 1, VELOCITY))
 
+    def check(self) -> None:
+        super().check()
+        if self.side == "motor" and not self.given("reduction"):
+            raise ConfigError("an encoder does not know its motor's gears; give reduction here too", self.place("side"))
+
     @property
     def simulated(self) -> bool:
         return self.joint is not None

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from rtsim.models.contact_law import Spring
 from rtsim.models.wiring import DAMPING, EFFORT, POSITION, STIFFNESS, VELOCITY, OnJoint, Wiring, mode_rate, too_fast
 from rtsim.params import Param
 from rtsim.params.errors import Problem, Problems
@@ -24,6 +25,8 @@ _COMMAND_UNITS = {"effort": EFFORT, "current": "A", "voltage": "V", "velocity": 
 _GEAR_RAD_S = math.tau * 100
 _GEAR_DAMPING_RATIO = 0.7
 _JAM_RAD_PER_STEP = 0.25
+_STEEPEST_FRICTION, _GRIP_SHARE = 1.0, 0.4
+"""As rates of decay, times the step."""
 _NEEDS = {
     "resistance": "torque_constant",
     "current_limit": "torque_constant",
@@ -103,6 +106,8 @@ class Motor(OnJoint):
     """Where the rotor last was while it was free and enabled, or else where it jammed."""
     jam_rate = State(1, "1/s")
     """The natural frequency of a jam, which is the stiffest spring that the step can follow; zero with none."""
+    _grip: Spring | None = None
+    """Dry friction that is too steep for the step would leave the joint creeping; it slips on this spring instead."""
 
     def check(self) -> None:
         super().check()
@@ -134,6 +139,9 @@ class Motor(OnJoint):
     def attach(self, plant: PlantSystem) -> Wiring:
         self.find_joint(plant)
         self.find_inertia(plant)
+        steepness = max(self.dry_friction or 0.0, self.dry_friction_reverse or 0.0) * self.dry_friction_slope
+        steep = steepness * plant.step_s > _STEEPEST_FRICTION * self._moved_inertia
+        self._grip = Spring.suiting(1 / self._moved_inertia, plant.step_s, _GRIP_SHARE) if steep else None
         return Wiring(self.joint_state(), {"effort": f"joint.{self.joint}.applied"})
 
     def joint_unit(self, units: str) -> str:
@@ -147,6 +155,8 @@ class Motor(OnJoint):
         if self.resistance and not self.inductance:
             rate = (self.torque_constant * self.reduction) ** 2 / self.resistance / self._moved_inertia
             modes.append((rate, "the back EMF", "give the motor its armature", "resistance"))
+        for key in filter(self.given, ("viscous_friction", "viscous_friction_reverse")):
+            modes.append((getattr(self, key) / self._moved_inertia, "the friction", "give the motor its armature", key))
         if self.backlash:
             modes.append((mode_rate(self._gear_inertia, *self._gear(self)), "the contact", "soften it", "backlash"))
         if self.mode in ("velocity", "position") or self.safe_action == "hold":
@@ -168,6 +178,9 @@ class Motor(OnJoint):
         if self._integrates:
             members["integral"] = State(1)
             members["integrate"] = derivative("integral")(Motor._integral_rate)
+        if self._grip:
+            members["stretch"] = State(1)
+            members["slip"] = derivative("stretch")(lambda self, c: c.cached(self._gripping)[1])
         if self.backlash:
             members["play"], members["rotor_speed"] = State(1, position=True), State(1)
             members["start_rotor"] = initialize("rotor_speed")(lambda self, c: c.joint_velocity)
@@ -296,19 +309,27 @@ class Motor(OnJoint):
         return np.where(c.enabled, np.where(winding_up, 0.0, growth), -speed * c.integral)
 
     def _friction(self, c: View) -> Any:
-        def coefficient(name: str) -> Any:
-            forward = self.given_or(c, name, 0.0)
-            return (
-                np.where(c.velocity > 0.0, forward, c[f"{name}_reverse"]) if self.given(f"{name}_reverse") else forward
+        friction = self._by_direction(c, "viscous_friction", c.velocity) * c.velocity
+        if self._grip:
+            return friction + c.cached(self._gripping)[0]
+        if self.given("dry_friction") or self.given("dry_friction_reverse"):
+            return friction + self._by_direction(c, "dry_friction", c.velocity) * np.tanh(
+                c.dry_friction_slope * c.velocity
             )
-
-        friction = coefficient("viscous_friction") * c.velocity if self._has("viscous_friction") else 0.0
-        if self._has("dry_friction"):
-            friction = friction + coefficient("dry_friction") * np.tanh(c.dry_friction_slope * c.velocity)
         return friction
 
-    def _has(self, friction: str) -> bool:
-        return self.given(friction) or self.given(f"{friction}_reverse")
+    def _gripping(self, c: View) -> tuple[Any, Any]:
+        """The friction, and the rate of the spring's stretch."""
+        assert self._grip
+        limit = self._by_direction(
+            c, "dry_friction", self._grip.stiffness * c.stretch + self._grip.damping * c.velocity
+        )
+        (force,), (rate,) = self._grip.rub([c.stretch], [c.velocity], limit)
+        return -force, rate
+
+    def _by_direction(self, c: View, name: str, direction: Any) -> Any:
+        forward = self.given_or(c, name, 0.0)
+        return np.where(direction > 0.0, forward, c[f"{name}_reverse"]) if self.given(f"{name}_reverse") else forward
 
     def _shaft_effort(self, c: View) -> Any:
         """On the rotor, from all but the joint."""

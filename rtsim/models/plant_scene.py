@@ -143,5 +143,7 @@ def _changed_joint(joint: Joint, settings: PartSettings, **changes: Any) -> Join
         if settings.given(key)
     }
     if settings.given("limits"):
+        if any(isinstance(part, Joint) and part.type in ("ball", "free") for part in joint.chain()):
+            raise ConfigError("a ball or free joint has no limits; use a gimbal instead", settings.place("limits"))
         values["lower"], values["upper"] = (settings.value_in("limits", unit) if unit else settings.limits).tolist()
     return replace(joint, **values)

@@ -18,6 +18,7 @@ from rtsim.models.plant_prescribed import elements
 from rtsim.models.plant_tables import PlantTables
 from rtsim.multibody.distance import length
 from rtsim.multibody.kinematics import normalized, quaternions
+from rtsim.multibody.response import unit_damper
 from rtsim.multibody.scene import Scene
 from rtsim.params import Param
 from rtsim.params.errors import ConfigError, suggest
@@ -57,7 +58,7 @@ class PlantSystem(System):
 
     def __init__(self, scene: Scene, tables: PlantTables, armature: Mapping[str, float], step_s: float) -> None:
         super().__init__()
-        self.scene, self.tables = scene, tables
+        self.scene, self.tables, self.step_s = scene, tables, step_s
         self._mechanism = mechanism = Mechanism(scene, tables, armature, step_s)
         self._equations = Equations(mechanism, tables.plant.gravity.tolist())
         self._ports = PlantPorts(mechanism, self._equations)
@@ -100,6 +101,11 @@ class PlantSystem(System):
         at = self._mechanism.tree.coordinates.get(joint)
         give = at.multiplier**2 * self._mechanism.response.initial_give(at.v.start) if at else 0.0
         return 1 / give if give > 0 else math.inf
+
+    def frame_give(self, frame: str) -> float:
+        """The most that a frame's origin accelerates under a unit force."""
+        body, X_BF = self._mechanism.tree.anchor(frame)
+        return self._mechanism.response.body_rate({body: unit_damper(X_BF.translation)}) if body else 0.0
 
     def add_to(self, diagram: Diagram, name: str = "plant") -> None:
         """Add the plant, and a system "body.B" for each tunable body."""

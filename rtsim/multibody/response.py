@@ -14,7 +14,7 @@ import numpy as np
 
 from rtsim.multibody.dynamics import Dynamics
 from rtsim.multibody.mass import MassSolver
-from rtsim.multibody.rotations import Array
+from rtsim.multibody.rotations import Array, skew
 from rtsim.multibody.soundness import general_pivots
 from rtsim.multibody.spatial import Vector, zeros
 from rtsim.multibody.tree import Tree
@@ -81,6 +81,13 @@ class Response:
             J = np.array([state.efforts({frames[body]: row}) for body, root in roots.items() for row in root.tolist()])
             rates.append(float(np.linalg.eigvalsh(J @ inverse @ J.T)[-1]))
         return max(rates)
+
+
+def unit_damper(center: Array, radius: float = 0.0) -> Array:
+    """The 6 x 6 matrix of a damper that acts in all directions, anywhere on a sphere."""
+    point = np.hstack([np.eye(3), -skew(center)])
+    damper: Array = point.T @ point + np.diag([0, 0, 0, 1, 1, 1]) * radius**2
+    return damper
 
 
 def _root(matrix: Array) -> Array:

@@ -149,3 +149,27 @@ def test_a_value_set_in_a_run_must_suit_the_joint(tmp_path):
     assert record(sim, [0.01], "motor.m.effort") == approx([2])
     with pytest.raises(ConfigError, match="is a force; expected a torque"):
         sim.set("motor.m.effort_limit", "2 N")
+
+
+@pytest.mark.parametrize(("speed", "friction"), [(5, 8), (-5, 4)])
+def test_steep_dry_friction_stops_a_wheel_where_coulomb_says_and_then_holds_it(tmp_path, speed, friction):
+    text = f"[joint.axle]\nvelocity = {speed}\n[motor.m]\njoint = 'axle'\ndry_friction = 8\ndry_friction_reverse = 4"
+    sim = simulate(tmp_path, text, "wheel")
+    sim.advance_to(0.5)
+    assert sim["joint.axle.position"] == pytest.approx(0.5 * INERTIA * speed * abs(speed) / friction, abs=0.005)
+    sim.set("motor.m.command", 3.0)
+    sim.advance_to(1.0)
+    assert sim["joint.axle.velocity"] == pytest.approx(0, abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[motor.m]\njoint = 'axle'\nviscous_friction = 100",
+        "[model.s]\ntype = 'SpringDamper'\nframe_a = 'stand'\nframe_b = 'rim'\nstiffness = 1e7",
+    ],
+)
+def test_friction_or_a_spring_that_is_too_fast_for_the_step_draws_a_warning(tmp_path, text):
+    (warning,) = load(tmp_path, text, "wheel").warnings
+    substeps = warning.message.split(" times as many")[0].split()[-1]
+    assert not load(tmp_path, text, "wheel", overrides=[f"executive.substeps={substeps}"]).warnings

@@ -6,7 +6,7 @@ from pytest import approx
 from scipy.spatial.transform import Rotation
 
 from rtsim.params.errors import ConfigError
-from tests.models.rigs import INERTIA, MASS, record, simulate, ticks
+from tests.models.rigs import INERTIA, MASS, load, record, simulate, ticks
 
 SPINNING = "[joint.axle]\nvelocity = 10\n"
 FLOATING = 'base = "floating"\ngravity = [0, 0, 0]\n'
@@ -187,3 +187,8 @@ def test_gnss_gives_the_known_lengths_of_a_degree(tmp_path):
 def test_a_sensor_that_makes_no_sense_is_refused(tmp_path, text, message):
     with pytest.raises(ConfigError, match=message):
         simulate(tmp_path, text, "slider")
+
+
+def test_an_encoder_on_the_motors_side_needs_its_reduction(tmp_path):
+    with pytest.raises(ConfigError, match="give reduction here too"):
+        load(tmp_path, "[motor.m]\njoint = 'axle'\nreduction = 9\n[encoder.e]\njoint = 'axle'\nside = 'motor'", "wheel")

@@ -150,3 +150,28 @@ def test_which_shapes_a_link_uses(tmp_path):
 def test_a_start_inside_the_ground_draws_a_warning():
     (warning,) = plant(loose("b", BALL, "position = [0, 0, 0]") + "[contact]").warnings
     assert '"b" start up to 0.1 m inside the ground' in warning.message
+
+
+TABLE = "[contact]\n[body.table]\nparent = 'world'\nposition = [0, 0, 0.5]\ngeometry = [{%s}]\n"
+BALL_ABOVE = """
+[body.ball]
+mass = 1
+inertia = 0.004
+geometry = [{ shape = "sphere", radius = 0.1 }]
+[joint.ball]
+type = "free"
+parent = "table"
+child = "ball"
+position = [0, 0, 0.3]
+"""
+
+
+def test_a_free_body_lands_on_the_fixture_that_is_its_parent():
+    sim = simulate(TABLE % "shape = 'box', size = [1, 1, 0.2]" + BALL_ABOVE)
+    sim.advance_to(1.0)
+    assert sim["joint.ball.position"][2] == pytest.approx(0.2, abs=1e-3)
+
+
+def test_a_fixture_that_is_only_a_mesh_draws_a_warning():
+    (warning,) = plant(TABLE % "shape = 'mesh', file = 'table.stl'" + BALL_ABOVE).warnings
+    assert 'passes through "table"' in warning.message

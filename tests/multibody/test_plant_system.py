@@ -265,3 +265,8 @@ def test_a_composite_joint_from_a_rig_file():
     sim.advance_to(2.0)
     assert sim["joint.j.position"] == pytest.approx([-1, 0, 0, 0, 1], abs=1e-3)
     assert sim["frame.b.position"] == pytest.approx([0, 0, -1.5], abs=1e-3)
+
+
+def test_limits_on_a_ball_joint_are_refused():
+    with pytest.raises(rtsim.ConfigError, match="use a gimbal"):
+        plant(PENDULUM + 'type = "ball"\nlimits = [-1, 1]')
