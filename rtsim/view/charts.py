@@ -9,6 +9,7 @@ import numpy as np
 
 from rtsim.systems.signal import Signal
 from rtsim.telemetry.rows import Floats
+from rtsim.view.envelope import Envelope
 
 if TYPE_CHECKING:
     import viser
@@ -20,26 +21,18 @@ _PROMPT = "choose..."
 _COLORS = ("#2166c7", "#e8701a", "#1a9850", "#8e44ad", "#c0392b", "#16a5a5", "#7f8c8d")
 _MAX_BUCKETS = 300
 
-History = Callable[[Signal], tuple[Floats, Floats]]
-"""A signal's times (n), and its samples (n, 2, size): the least and the greatest value since the one before."""
+History = Callable[[Signal], Floats]
+"""A table of a signal's recent values, with the time in its first column."""
 
 
-def envelope(times: Floats, samples: Floats, buckets: int) -> tuple[Floats, Floats]:
-    """Fewer samples, each with the extremes of those that it stands for, so that no spike is lost."""
-    starts = np.arange(0, len(times), -(-len(times) // buckets))
-    low, high = np.fmin.reduceat(samples[:, 0], starts), np.fmax.reduceat(samples[:, 1], starts)
-    return times[starts], np.stack([low, high], axis=1)
-
-
-def _line(times: Floats, samples: Floats) -> tuple[Floats, ...]:
-    """A line through both extremes of each sample, in the order of the trend. It ends at time zero."""
-    if len(times) < 2:
-        return (np.zeros(0),) * (1 + samples.shape[2])
-    times, samples = envelope(times, np.where(np.isfinite(samples), samples, np.nan), _MAX_BUCKETS)
-    falling = np.gradient(samples.sum(axis=1), axis=0)[:, None] < 0
-    values = np.where(falling, samples[:, ::-1], samples).reshape(-1, samples.shape[2])
-    halves = np.column_stack([times, times + np.gradient(times) / 2]).ravel()
-    return halves - halves[-1], *values.T[: len(_COLORS)]
+def _lines(table: Floats) -> tuple[Floats, ...]:
+    """The times, which end at zero, and then each element."""
+    if len(table):
+        envelope = Envelope(2 * -(-len(table) // (2 * _MAX_BUCKETS)))  # even, to keep a least and a greatest together
+        envelope.add(np.where(np.isfinite(table), table, np.nan))
+        table = envelope.points()
+        table[:, 0] -= table[-1, 0]
+    return tuple(table.T)
 
 
 class Charts:
@@ -74,8 +67,7 @@ class Charts:
 
     def draw(self, history: History) -> None:
         for signal, chart in self._charts.items():
-            times, samples = history(signal)
-            chart.data = _line(times, samples[:, :, : len(_COLORS)])
+            chart.data = _lines(history(signal)[:, : 1 + len(_COLORS)])
 
     def _toggle(self, signal: Signal) -> None:
         if signal in self._charts:

@@ -32,7 +32,7 @@ class LivePage(RunPage):
         super().__init__(plots, host, port)
         self._subscriber, self._stop = subscriber, stop
         self._info: RunInfo | None = None
-        self._history: dict[str, deque[tuple[float, Any, Any]]] = {}
+        self._history: dict[str, deque[Floats]] = {}
         self._settled_at, self._meshes = 0.0, 0
         self._rig: dict[str, Any] = {}
         self.server.gui.add_button("Emergency stop", color="red", order=1).on_click(lambda _: self.stop_rig())
@@ -50,8 +50,8 @@ class LivePage(RunPage):
             self._adopt(subscriber.info)
         for message in messages:
             for name in self._history.keys() & message.values.keys() if message.has_signals else ():
-                value = message.values[name]
-                self._history[name].append((message.time, message.min.get(name, value), message.max.get(name, value)))
+                for extreme in (message.min, message.max):
+                    self._history[name].append(np.append(message.time, extreme.get(name, message.values[name])))
         if len(subscriber.meshes) != self._meshes:
             self._settled_at, self._meshes = time.monotonic() + _SETTLE_S, len(subscriber.meshes)
             self.redraw()
@@ -72,9 +72,8 @@ class LivePage(RunPage):
             if any(not os.path.isfile(path) for path in mesh_paths(info.scene)):  # noqa: PTH113
                 self._subscriber.request_meshes()
 
-    def _recent(self, signal: Signal) -> tuple[Floats, Floats]:
+    def _recent(self, signal: Signal) -> Floats:
         samples = self._history[signal.name]
         while samples and not 0 <= samples[-1][0] - samples[0][0] <= WINDOW_S:
             samples.popleft()
-        extremes = np.array([sample[1:] for sample in samples], dtype=np.float64)
-        return np.array([sample[0] for sample in samples]), extremes.reshape(-1, 2, signal.size)
+        return np.reshape(samples, (-1, 1 + signal.size))

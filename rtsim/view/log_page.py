@@ -12,7 +12,8 @@ from rtsim.params.errors import ConfigError, Place
 from rtsim.systems.signal import Signal
 from rtsim.telemetry.reader import Log
 from rtsim.telemetry.rows import Floats
-from rtsim.view.charts import WINDOW_S, envelope
+from rtsim.view.charts import WINDOW_S
+from rtsim.view.envelope import Envelope
 from rtsim.view.health_panel import log_health
 from rtsim.view.page import HOST, PORT
 from rtsim.view.run_page import RunPage
@@ -28,7 +29,7 @@ class LogPage(RunPage):
         super().__init__(plots, host, port)
         self._log, self._stride = log, -(-len(log) // MAX_ROWS)
         self._report = log.closing.get("report") or {}
-        self._envelopes: dict[str, tuple[Floats, Floats]] = {}
+        self._envelopes: dict[str, Floats] = {}
         needed = self.describe(log.info, log.signals, log.meshes)
         times, columns = [], {name: list[Floats]() for name in needed}
         for block in log.blocks(needed):
@@ -76,17 +77,15 @@ class LogPage(RunPage):
             self.charts.draw(self._around)
             self.health.content = log_health(self._log.info.name, self._times[row], self._report, self._log.events)
 
-    def _around(self, signal: Signal) -> tuple[Floats, Floats]:
+    def envelope(self, signal: Signal) -> Floats:
+        """The signal over the whole log, with the time in the first column."""
         if signal.name not in self._envelopes:
-            pieces = []
+            envelope = Envelope(self._stride)
             for block in self._log.blocks([signal.name]):
-                both = np.repeat(block.values[signal.name].reshape(-1, 1, signal.size), 2, axis=1)
-                pieces.append(envelope(block.time, both, -(-len(both) // self._stride)))
-            self._envelopes[signal.name] = (
-                np.concatenate([t for t, _ in pieces]),
-                np.concatenate([x for _, x in pieces]),
-            )
-        times, samples = self._envelopes[signal.name]
-        now = self._times[self._shown]
-        window = slice(times.searchsorted(now - WINDOW_S), times.searchsorted(now, side="right"))
-        return times[window], samples[window]
+                envelope.add(np.column_stack([block.time, block.values[signal.name]]))
+            self._envelopes[signal.name] = envelope.points()
+        return self._envelopes[signal.name]
+
+    def _around(self, signal: Signal) -> Floats:
+        table, now = self.envelope(signal), self._times[self._shown]
+        return table[table[:, 0].searchsorted(now - WINDOW_S) : table[:, 0].searchsorted(now, side="right")]

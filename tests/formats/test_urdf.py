@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 
+from rtsim import Plant
 from rtsim.formats import read_description
 from rtsim.params.errors import ConfigError
 from tests.formats.robots import EXAMPLE_ROBOTS, MASS, hinge, joint, link, read, robot, write
@@ -169,8 +170,15 @@ def test_meshes_are_found(tmp_path, monkeypatch, written, where, options):
     assert not description.warnings
 
 
-def test_the_samples_with_real_flaws(shared):
+def test_the_samples_with_real_flaws(shared, caplog):
     folder = shared / "samples/urdf"
+    Plant.from_file(folder / "impossible_inertia.urdf")
+    assert sum("triangle inequality" in message for message in caplog.messages) == 1
+    gripper = Plant.from_file(folder / "mimic.urdf")
+    fingers = [gripper.scene.child(name).inertia.mass for name, j in gripper.scene.joints.items() if j.moves]
+    assert (len(fingers), gripper.mass_matrix([0]).item()) == (2, pytest.approx(sum(fingers)))
+    with pytest.raises(ConfigError, match=r"move no mass.*joint_6"):
+        Plant.from_file(folder / "no_masses.urdf").mass_matrix(np.zeros(6))
     assert "torso_lift_joint" in read_description(folder / "unbound_prefix.urdf").scene.joints
     assert len(read_description(folder / "no_masses.urdf").scene.poses()) > 6
     with pytest.raises(ConfigError, match=r'line \d+: the parent link "body" of joint "base_arm_joint"'):

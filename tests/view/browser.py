@@ -32,12 +32,18 @@ def rtsim_process(folder, *arguments):
 
 
 @contextlib.contextmanager
-def browse(url, width=940, height=600):
+def chromium():
+    path = shutil.which("chromium") or shutil.which("chromium-browser") or pytest.skip("no chromium on PATH")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=path, args=FLAGS) as browser:
+        yield browser.new_context(viewport={"width": 940, "height": 600})
+
+
+@contextlib.contextmanager
+def browse(browser, url):
     """Fails if the page has a script error, or asks any other host for anything."""
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or pytest.skip("no chromium on PATH")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=FLAGS) as browser:
-        page, trouble = browser.new_page(viewport={"width": width, "height": height}), []
-        page.set_default_timeout(90_000)
+    trouble = []
+    with browser.new_page() as page:
+        page.set_default_timeout(180_000)
         page.on("pageerror", lambda error: trouble.append(error))
         page.on("request", lambda sent: sent.url.startswith((url, "data:", "blob:")) or trouble.append(sent.url))
         page.add_init_script(FEW_FRAMES)

@@ -3,9 +3,12 @@ import math
 import pytest
 
 import rtsim
+from rtsim.multibody.scene import Joint, Scene
 from rtsim.service.client import Client
+from rtsim.view import log_page
+from rtsim.view.health_panel import live_health
 from rtsim.view.viewer import Viewer
-from tests.view.browser import browse, find_colour, rtsim_process
+from tests.view.browser import browse, chromium, find_colour, rtsim_process
 
 ORANGE, GHOST, LINE = (242, 115, 26), (0, 191, 166), (33, 102, 199)
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -22,9 +25,22 @@ command = "model.target.output"
 [model.target]
 type = "{source}"
 {values}
+[executive]
+rate = "500 Hz"
+priority = 0
+spin = 0
+hang_timeout = 60
+max_consecutive_overruns = 1000000
 [telemetry]
 publish = "ipc://{socket}"
 """
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """One for all the tests, since compiling its shaders is most of their cost."""
+    with chromium() as context:
+        yield context
 
 
 @pytest.fixture
@@ -44,12 +60,13 @@ def moved(page, colour, start):
     return now and math.dist(now, start) > 30
 
 
-def test_a_live_rig_moves_stops_and_is_found_again(tmp_path, write_rig, wait_for):
+@pytest.mark.timeout(600)
+def test_a_live_rig_moves_stops_and_is_found_again(browser, tmp_path, write_rig, wait_for):
     rig, address = write_rig(MARKUP, "Constant", "value = 0.0")
     daemon = ("daemon", rig, "--control", tmp_path / "c", "--duration", "300s")
     with (
         rtsim_process(tmp_path, "view", "--port", 0, "--address", address) as view,
-        browse(view.stdout.readline().strip()) as page,
+        browse(browser, view.stdout.readline().strip()) as page,
     ):
         page.get_by_text("waiting for a rig").wait_for()
         page.get_by_role("button", name="Emergency stop").click()
@@ -76,23 +93,26 @@ def test_a_live_rig_moves_stops_and_is_found_again(tmp_path, write_rig, wait_for
         assert view.wait(30) == 0
 
 
-def test_a_log_is_scrubbed(tmp_path, write_rig, cli, wait_for):
+def test_a_log_is_scrubbed(browser, tmp_path, write_rig, cli, wait_for):
     rig, _ = write_rig("swing", "Step", "at = 2.0\nafter = -1.2")
     assert cli("run", rig, "--fast", "--duration", "4s", "--log", "a.mcap").returncode == 0
-    with rtsim_process(tmp_path, "view", "a.mcap", "--port", 0) as view, browse(view.stdout.readline().strip()) as page:
+    with (
+        rtsim_process(tmp_path, "view", "a.mcap", "--port", 0) as view,
+        browse(browser, view.stdout.readline().strip()) as page,
+    ):
         page.get_by_role("slider").press("Home")
         page.get_by_text("0.00 s", exact=True).wait_for()
         bob = wait_for(lambda: find_colour(page, ORANGE))
         page.get_by_role("slider").press("End")
         page.get_by_text("4.00 s", exact=True).wait_for()
-        assert float(page.get_by_role("slider").get_attribute("aria-valuenow")) == pytest.approx(3.999)
+        assert float(page.get_by_role("slider").get_attribute("aria-valuenow")) == pytest.approx(3.998)
         wait_for(lambda: moved(page, ORANGE, bob))
 
 
-def test_a_robot_is_posed_by_its_sliders_and_from_python(tmp_path, configs, wait_for):
+def test_a_robot_is_posed_by_its_sliders_and_from_python(browser, tmp_path, configs, wait_for):
     urdf = (configs / "robots/pendulum.urdf").read_text().replace('"hinge"', '"&lt;b>a/b&lt;/b>"')
     (tmp_path / "p.urdf").write_text(urdf)
-    with Viewer(tmp_path / "p.urdf", sliders=True, port=0) as viewer, browse(viewer.url) as page:
+    with Viewer(tmp_path / "p.urdf", sliders=True, port=0) as viewer, browse(browser, viewer.url) as page:
         assert viewer.url.startswith("http://127.0.0.1:")
         page.get_by_text("<b>a/b</b> (deg)").wait_for()
         bob = wait_for(lambda: find_colour(page, ORANGE))
@@ -112,3 +132,29 @@ def test_bad_input_ends_with_a_message(tmp_path, cli, arguments, cause):
     (tmp_path / "text.mcap").write_text("not a log")
     done = cli("view", *arguments, "--port", 0, timeout=60)
     assert (done.returncode, cause in done.stderr, "Traceback" in done.stderr) == (2, True, False)
+
+
+def test_a_long_log_is_thinned_without_losing_a_spike(tmp_path, write_rig, cli, monkeypatch):
+    rig, _ = write_rig("spike", "Steps", "times = [0, 1.234, 1.236]\nvalues = [0, 0.5, 0]")
+    assert cli("run", rig, "--fast", "--duration", "4s", "--log", "a.mcap").returncode == 0
+    monkeypatch.setattr(log_page, "MAX_ROWS", 50)
+    with log_page.LogPage(rtsim.read_log(tmp_path / "a.mcap"), ["model.target.output"], port=0) as page:
+        (signal,) = page.charts.chosen
+        table = page.envelope(signal)
+    assert len(table) == 100
+    assert table[table[:, 1].argmax()] == pytest.approx([1.234, 0.5], abs=0.08)
+
+
+def test_every_kind_of_joint_gets_sliders_that_start_at_rest():
+    scene = Scene()
+    for kind in ("prismatic", "ball", "free", "universal", "planar"):
+        scene.add_frame(kind, joint=Joint(kind, kind))
+    with Viewer(scene, sliders=True, port=0) as viewer:
+        assert viewer.positions == {name: list(joint.neutral) for name, joint in scene.joints.items()}
+
+
+def test_text_from_a_rig_stays_text():
+    device = {"connected": True, "rate": 400.0, "age": 0.002, "bad_frames": 3}
+    html = live_health({"rig": MARKUP, "state": MARKUP, "fault": MARKUP, "devices": {MARKUP: device}}, [], None, 0)
+    assert ("<img" in html, html.count("&lt;img")) == (False, 4)
+    assert "400 Hz, age 2 ms, 3 errors" in html

@@ -1,11 +1,9 @@
 import math
 
-import numpy as np
 import pytest
 import trimesh
 
 from rtsim.multibody.scene import Geometry, Pose
-from rtsim.view.charts import envelope
 from rtsim.view.shapes import patches, triangles
 
 
@@ -32,10 +30,3 @@ def test_a_mesh_that_was_sent_needs_no_file_and_keeps_its_colours():
     sent = {"/elsewhere/m.glb": trimesh.Scene([red, blue]).export(file_type="glb")}
     found = patches(Geometry("mesh", mesh="/elsewhere/m.glb", color=(0, 1, 0, 0.5)), sent)
     assert {(len(patch.faces), patch.color) for patch in found} == {(12, (1, 0, 0, 0.5)), (12, (0, 0, 1, 0.5))}
-
-
-def test_thinning_a_plot_keeps_a_spike():
-    values = np.zeros((10_000, 2, 1))
-    values[4321] = 7
-    times, thinned = envelope(np.arange(10_000.0), values, 100)
-    assert (len(times), thinned.max(), times[thinned[:, 1, 0].argmax()]) == (100, 7, 4300)
