@@ -1,0 +1,107 @@
+"""The project as a user gets it: the wheel, the demo, the commands and the manual."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+
+import rtsim
+from rtsim.cli import COMMANDS
+from tests.conftest import ROOT
+
+NAMES = [name for group in COMMANDS.values() for name in group]
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder], cwd=ROOT, check=True)
+    with zipfile.ZipFile(next(folder.glob("*.whl"))) as archive:
+        archive.extractall(folder / "site-packages")
+    return folder / "site-packages"
+
+
+def test_the_wheel_runs_the_demo_in_an_empty_folder(wheel, cli, tmp_path):
+    assert {path.name for path in wheel.iterdir() if not path.name.endswith("-info")} == {"rtsim", "rtsim_drivers"}
+    for _ in range(3):  # the demo has real timeouts, and a stall of the machine rightly trips them
+        result = cli("demo", "--duration", "2.4s", "--report", "r.json", env={**os.environ, "PYTHONPATH": str(wheel)})
+        if result.returncode != 1:
+            break
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert str(wheel / "rtsim" / "configs") in result.stdout and "tracking error" in result.stdout
+
+    report = json.loads((tmp_path / "r.json").read_text())
+    assert (report["ticks"], report["fault"]) == (2400, None)
+    assert all(device["frames_in"] > 500 and not device["reconnects"] for device in report["devices"].values())
+    log = rtsim.read_log(report["log"])
+    final = [log[f"encoder.{joint}.position"][-1] for joint in ("shoulder", "elbow")]
+    assert np.degrees(final) == pytest.approx([35, 45], abs=3)
+    # The IMU, on the forearm, agrees with the two encoders about where gravity is.
+    x, _, z = log["imu.tip.accel"][-300:].mean(axis=0)
+    assert np.degrees(np.arctan2(x, z)) == pytest.approx(80, abs=5)
+
+
+def test_every_command_has_help_and_none_of_them_imports_numba_or_pint_for_it():
+    script = f"""
+import contextlib, sys
+from rtsim.cli import main
+for arguments in [["--help"], *([name, "--help"] for name in {NAMES})]:
+    with contextlib.suppress(SystemExit):
+        main(arguments)
+    assert not {{"numba", "pint"}} & sys.modules.keys(), arguments
+"""
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert printed.returncode == 0, printed.stderr
+    assert all(f"Usage: rtsim {name} " in printed.stdout for name in NAMES)
+
+
+def test_an_unknown_command_gets_the_nearest(cli):
+    result = cli("chek")
+    assert (result.returncode, result.stderr) == (2, 'no command "chek"; did you mean "check"?\n')
+
+
+def test_every_public_name_imports():
+    assert [name for name in rtsim.__all__ if getattr(rtsim, name, None) is None] == []
+
+
+def test_without_linux_simulation_and_logs_import_and_running_says_what_it_needs(configs):
+    script = f"""
+import os, sys
+import numba, numpy, platformdirs, typer, zmq
+platformdirs.user_cache_path("rtsim")
+for name in ("fcntl", "termios", "tty", "pty", "grp", "pwd", "resource", "serial"):
+    sys.modules[name] = None
+for name in ("fork", "sched_setscheduler", "sched_getaffinity", "O_PATH", "openpty", "memfd_create", "geteuid"):
+    delattr(os, name)
+import rtsim
+rtsim.read_log, rtsim.Plant
+sim = rtsim.Simulator(rtsim.load_rig({str(configs / "pendulum.toml")!r}))
+sim.advance_to(3.5)
+print(round(sim["joint.hinge.position"], 2))
+sys.platform = "darwin"
+from rtsim.cli import main
+main(["run", "rig.toml"])
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (result.stdout, result.returncode) == ("1.57\n", 2), result.stderr
+    assert "needs Linux" in result.stderr
+
+
+def test_the_manuals_links_lead_somewhere_and_every_page_is_linked():
+    pages, linked = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")], set()
+    for page in pages:
+        prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", prose):
+            target = (page.parent / path).resolve() if path else page
+            assert target.exists(), f"{page.name} links to {path}"
+            linked.add(target)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                slugs = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+                assert anchor in slugs, f"{page.name} links to {path}#{anchor}"
+    assert set(pages[1:]) <= linked
