@@ -39,7 +39,7 @@ def command(
     snapshot = rig.snapshot()
     partial = output.with_name(f".{output.name}.partial")
     try:
-        meshes = {str(path): path.read_bytes() for path in mesh_files(rig.assembly, only_collision=False)}
+        meshes = {str(path): path.read_bytes() for path in mesh_files(rig.assembly)}
         write_bundle(partial, dataclasses.replace(snapshot, files=snapshot.files | meshes), code)
         partial.replace(output)
     except OSError as error:

@@ -71,6 +71,8 @@ class ContactShapes:
         fixed = [Solid(n, g) for n, f in scene.frames.items() if not moves[n] for g in f.geometries if g.collision]
         solids = [*(Solid(n, g) for n in links for g in _shapes(scene.frames[n])), *fixed]
         self.probes = [probe for name in links for probe in _probes(scene.frames[name], settings.meshes)]
+        self.meshes = sorted({Path(p.geometry.mesh) for p in self.probes if p.geometry and p.geometry.mesh})
+        """The files that were read."""
         for probe in self.probes:
             if probe.frame and probe.frame not in scene.frames:
                 scene.add_frame(probe.frame, probe.link, Pose(probe.center))

@@ -157,6 +157,9 @@ class Motor(OnJoint):
             modes.append((rate, "the back EMF", "give the motor its armature", "resistance"))
         for key in filter(self.given, ("viscous_friction", "viscous_friction_reverse")):
             modes.append((getattr(self, key) / self._moved_inertia, "the friction", "give the motor its armature", key))
+        if self.speed_limit and self.effort_limit:
+            rate = self.effort_limit / (self.speed_limit_band or 0.1 * self.speed_limit) / self._moved_inertia
+            modes.append((rate, "the speed limit", "widen speed_limit_band, or give an armature", "speed_limit"))
         if self.backlash:
             modes.append((mode_rate(self._gear_inertia, *self._gear(self)), "the contact", "soften it", "backlash"))
         if self.mode in ("velocity", "position") or self.safe_action == "hold":

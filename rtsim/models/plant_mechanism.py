@@ -34,6 +34,7 @@ class Mechanism:
             if name in scene.joints:  # The motor that names another says so itself, at its own line.
                 scene.update_joint(name, armature=scene.joints[name].armature + extra)
         shapes = ContactShapes(scene, tables.contact) if tables.contact else None
+        self.meshes = shapes.meshes if shapes else []
         tree = Tree(scene)
         self.locked = locked_axes(tree, tables.joint)
         self.prescriptions = [Prescription(tree, n, j.prescribed) for n, j in tables.joint.items() if j.prescribed]

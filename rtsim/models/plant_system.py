@@ -66,6 +66,8 @@ class PlantSystem(System):
         self.initial_q = np.array(mechanism.start.q)
         self.prescriptions = [source for prescription in mechanism.prescriptions for source in prescription.sources]
         """The inputs that the rig is to feed, each with a signal's name or a constant, and where that was written."""
+        self.contact_meshes = mechanism.meshes
+        """The mesh files that its dynamics depend on."""
         contacts = mechanism.contacts
         self.contact_names = contacts.names if contacts else []
         """Each C for which there is a port contact.C.force."""

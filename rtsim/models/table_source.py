@@ -52,7 +52,7 @@ class Table(System):
         return members | ({"tick_time": TICK_TIME, "note_time": note_tick_time} if self.interpolation == "hold" else {})
 
     def _load(self) -> None:
-        data = self.sources[self.file.absolute()] = read_bytes(self.file, MAX_BYTES, "CSV file")
+        data = self.sources[self.file.resolve()] = read_bytes(self.file, MAX_BYTES, "CSV file")
         found = read_columns(decode(data, str(self.file)), str(self.file), self.decimal)
         if self.time_column:
             clock = self._find(found, self.time_column, "time_column")

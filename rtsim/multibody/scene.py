@@ -116,6 +116,11 @@ class Scene:
         parent, root = self.frame(parent).name, other.frames[WORLD]
         tops = [frame for frame in other.frames.values() if frame.parent == WORLD]
         lone_root = len(tops) == 1 and tops[0].joint is None
+        if floating and BASE in other.joints:
+            message = f'a floating base is a joint named "{BASE}", and this one has that name already; rename it'
+            raise ConfigError(message, other.joints[BASE].place)
+        if floating and len(tops) == 1 and (own := tops[0].joint) and own.type == "free":
+            raise ConfigError(f'the robot floats on its own joint "{own.name}"; leave the base fixed', own.place)
         free = Joint(prefix + BASE, "free") if floating else None
         frames = []
         if root.geometries or root.inertia or (floating and not lone_root):

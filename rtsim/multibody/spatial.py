@@ -7,6 +7,7 @@ their linear part first, about the frame's origin. Every formula is arranged for
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -139,8 +140,36 @@ class Shift:
         return M
 
 
+class _Turning(ABC):
+    """A change of axes, with the origin kept."""
+
+    @abstractmethod
+    def vector_in(self, v: Vector) -> Vector: ...
+
+    @abstractmethod
+    def vector_out(self, v: Vector) -> Vector: ...
+
+    @abstractmethod
+    def _tensor_out(self, T: Matrix, symmetric: bool) -> Matrix: ...
+
+    def motion_in(self, m: Vector) -> Vector:
+        return self.vector_in(m[:3]) + self.vector_in(m[3:])
+
+    def force_out(self, f: Vector) -> Vector:
+        return self.vector_out(f[:3]) + self.vector_out(f[3:])
+
+    def inertia_out(self, inertia: RigidInertia) -> RigidInertia:
+        return RigidInertia(inertia.mass, self.vector_out(inertia.moment), self._tensor_out(inertia.tensor, True))
+
+    def matrix_out(self, M: Matrix) -> Matrix:
+        linear = self._tensor_out([row[:3] for row in M[:3]], True)
+        mixed = self._tensor_out([row[3:] for row in M[:3]], False)
+        angular = self._tensor_out([row[3:] for row in M[3:]], True)
+        return [a + b for a, b in zip(linear + transpose(mixed), mixed + angular, strict=True)]
+
+
 @dataclass(frozen=True)
-class Turn:
+class Turn(_Turning):
     """The inner axes are turned about the coordinate axis `axis`, by the angle with this cosine and sine."""
 
     axis: int
@@ -156,18 +185,6 @@ class Turn:
         (i, j), turned = _ACROSS[self.axis], list(v)
         turned[i], turned[j] = self._out(v[i], v[j])
         return turned
-
-    def motion_in(self, m: Vector) -> Vector:
-        return self.vector_in(m[:3]) + self.vector_in(m[3:])
-
-    def force_out(self, f: Vector) -> Vector:
-        return self.vector_out(f[:3]) + self.vector_out(f[3:])
-
-    def inertia_out(self, inertia: RigidInertia) -> RigidInertia:
-        return RigidInertia(inertia.mass, self.vector_out(inertia.moment), self._tensor_out(inertia.tensor, True))
-
-    def matrix_out(self, matrix: Matrix) -> Matrix:
-        return _by_blocks(self, matrix)
 
     def _out(self, x: Scalar, y: Scalar) -> tuple[Scalar, Scalar]:
         return self.cos * x - self.sin * y, self.sin * x + self.cos * y
@@ -196,7 +213,7 @@ class Turn:
 
 
 @dataclass(frozen=True)
-class Rotation:
+class Rotation(_Turning):
     """Any rotation: the columns of `R` are the inner axes."""
 
     R: Matrix
@@ -207,31 +224,12 @@ class Rotation:
     def vector_out(self, v: Vector) -> Vector:
         return times(self.R, v)
 
-    def motion_in(self, m: Vector) -> Vector:
-        return self.vector_in(m[:3]) + self.vector_in(m[3:])
-
-    def force_out(self, f: Vector) -> Vector:
-        return self.vector_out(f[:3]) + self.vector_out(f[3:])
-
-    def inertia_out(self, inertia: RigidInertia) -> RigidInertia:
-        return RigidInertia(inertia.mass, self.vector_out(inertia.moment), self._tensor_out(inertia.tensor, True))
-
-    def matrix_out(self, matrix: Matrix) -> Matrix:
-        return _by_blocks(self, matrix)
-
     def _tensor_out(self, T: Matrix, symmetric: bool) -> Matrix:
         out = transpose([self.vector_out(column) for column in transpose([self.vector_out(row) for row in T])])
         return [[out[min(i, j)][max(i, j)] for j in range(3)] for i in range(3)] if symmetric else out
 
 
 Step = Shift | Turn | Rotation
-
-
-def _by_blocks(turn: Turn | Rotation, M: Matrix) -> Matrix:
-    linear = turn._tensor_out([row[:3] for row in M[:3]], True)
-    mixed = turn._tensor_out([row[3:] for row in M[:3]], False)
-    angular = turn._tensor_out([row[3:] for row in M[3:]], True)
-    return [a + b for a, b in zip(linear + transpose(mixed), mixed + angular, strict=True)]
 
 
 def motion_in(steps: Sequence[Step], motion: Vector) -> Vector:

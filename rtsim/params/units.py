@@ -44,11 +44,12 @@ _SPELLINGS = {
     "Deg": "deg", "DEG": "deg", "Rad": "rad", "RAD": "rad",
     "hz": "Hz", "khz": "kHz", "KHz": "kHz", "Ohm": "ohm", "mOhm": "milliohm", "kOhm": "kiloohm", "mil": "thou",
     # pint's gauss is not an SI quantity, so 1e-4 T is spelt out.
-    "gauss": "dT*mm/m", "G": "dT*mm/m", "mG": "dT*um/m",
+    "gauss": "dT*mm/m", "G": "dT*mm/m", "mG": "dT*um/m", "Gauss": "dT*mm/m", "mgauss": "dT*um/m", "ugauss": "dT*nm/m",
+    "uG": "dT*nm/m", "milligauss": "dT*um/m", "microgauss": "dT*nm/m",
 }  # fmt: skip
 # In "kgm^2" the power belongs to the last name alone.
 _RUN_TOGETHER = {"kgm": "kg*m", "gcm": "g*cm", "kgcm": "kg*cm", "gmm": "g*mm", "ozin": "oz*in"}
-_AS_ACCELERATION = {"g": "g0", "G": "g0", "mg": "millig0", "mG": "millig0", "ug": "microg0"}
+_AS_ACCELERATION = {"g": "g0", "G": "g0", "mg": "millig0", "mG": "millig0", "ug": "microg0", "uG": "microg0"}
 _AS_FORCE = {"oz": "ozf", "lb": "lbf", "lbs": "lbf", "kg": "kgf", "g": "gf"}
 _QUANTITIES = {
     "s": "a time", "Hz": "a frequency", "m": "a length", "kg": "a mass", "rad": "an angle",

@@ -33,9 +33,9 @@ def gather_sources(document: Table, assembly: Assembly) -> dict[Path, bytes]:
     return sources
 
 
-def mesh_files(assembly: Assembly, only_collision: bool) -> Iterator[Path]:
+def mesh_files(assembly: Assembly) -> Iterator[Path]:
     frames = assembly.plant.scene.frames.values() if assembly.plant else ()
-    shapes = (shape for frame in frames for shape in frame.geometries if shape.collision or not only_collision)
+    shapes = (shape for frame in frames for shape in frame.geometries)
     return (Path(shape.mesh) for shape in shapes if shape.mesh and Path(shape.mesh).is_file())
 
 
@@ -52,5 +52,4 @@ def _other_files(assembly: Assembly) -> Iterator[Path]:
         yield from (value for name in entry.model.params() if isinstance(value := getattr(entry.model, name), Path))
     for device in assembly.devices:
         yield from device.sources
-    if assembly.plant and assembly.plant.contact_signals:
-        yield from mesh_files(assembly, only_collision=True)
+    yield from assembly.plant.contact_meshes if assembly.plant else ()

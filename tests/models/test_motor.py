@@ -166,10 +166,11 @@ def test_steep_dry_friction_stops_a_wheel_where_coulomb_says_and_then_holds_it(t
     "text",
     [
         "[motor.m]\njoint = 'axle'\nviscous_friction = 100",
+        "[motor.m]\njoint = 'axle'\neffort_limit = 50\nspeed_limit = 2",
         "[model.s]\ntype = 'SpringDamper'\nframe_a = 'stand'\nframe_b = 'rim'\nstiffness = 1e7",
     ],
 )
-def test_friction_or_a_spring_that_is_too_fast_for_the_step_draws_a_warning(tmp_path, text):
+def test_friction_a_speed_limit_or_a_spring_that_is_too_fast_for_the_step_draws_a_warning(tmp_path, text):
     (warning,) = load(tmp_path, text, "wheel").warnings
     substeps = warning.message.split(" times as many")[0].split()[-1]
     assert not load(tmp_path, text, "wheel", overrides=[f"executive.substeps={substeps}"]).warnings

@@ -81,3 +81,11 @@ def test_rotations_convert_both_ways(rpy):
 def test_refusals(mistake, message):
     with pytest.raises(ConfigError, match=message):
         mistake()
+
+
+@pytest.mark.parametrize(("joint", "cause"), [(Joint("base"), "that name already"), (Joint("j", "free"), "its own")])
+def test_a_floating_base_that_clashes_with_a_joint_says_so(joint, cause):
+    robot = Scene()
+    robot.add_frame("a", joint=joint)
+    with pytest.raises(ConfigError, match=cause):
+        Scene().attach(robot, floating=True)

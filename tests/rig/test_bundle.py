@@ -57,6 +57,26 @@ def test_a_snapshot_of_a_xacro_robot_needs_neither_its_files_nor_trust(load, tmp
     assert final_angle(rtsim.Rig.from_snapshot(snapshot)) == final_angle(rig)
 
 
+def test_a_snapshot_holds_a_table_from_another_folder_and_the_visual_mesh_that_makes_contact(tmp_path):
+    (tmp_path / "rigs").mkdir()
+    (tmp_path / "a.stl").write_text(MESH)
+    (tmp_path / "path.csv").write_text("time,x\n0,0\n1,1\n")
+    (tmp_path / "rigs/rig.toml").write_text("""
+    format = 1
+    contact = {}
+    body.bob = { mass = 1, inertia = 1, geometry = [{ shape = "mesh", file = "../a.stl", collision = false }] }
+    joint.hinge.child = "bob"
+    motor.hinge = { joint = "hinge", command = "model.path.output" }
+    model.path = { type = "Table", file = "../path.csv" }
+    """)
+    rig = rtsim.load_rig(tmp_path / "rigs/rig.toml")
+    snapshot = rig.snapshot()
+    for path in rig.sources:
+        path.unlink()
+    assert not (tmp_path / "a.stl").exists()
+    assert final_angle(rtsim.Rig.from_snapshot(snapshot)) == final_angle(rig) > 0
+
+
 def test_code_in_a_snapshot_runs_only_when_it_is_trusted(tmp_path):
     marker = tmp_path / "ran"
     files = {"/a/pendulum.urdf": PENDULUM, "/a/mine.py": f"{LAG}\nopen({str(marker)!r}, 'w').close()\n"}
