@@ -41,7 +41,7 @@ def make_command(summary: str, *, daemon: bool) -> typer.Typer:
         report: Annotated[Path | None, typer.Option(metavar="F.json", help="Write the run's figures here.")] = None,
         overrides: Overrides = None,
         control: Annotated[Path | None, typer.Option(metavar="SOCKET_PATH", help="The control socket.")] = None,
-        profile: Annotated[bool, typer.Option("--profile", help="Time each stage of the tick.")] = False,
+        profile: Annotated[bool, typer.Option("--profile", help="Time each stage and device.")] = False,
         quiet: Annotated[bool, typer.Option("--quiet", help="Print only warnings and faults.")] = False,
     ) -> None:
         duration_s = check_run_options(duration, report, rig, log)

@@ -99,7 +99,9 @@ class Loop:
         self.agenda.end_tick = NEVER if plan.ticks is None else plan.ticks
         self.agenda.pause_tick, self.agenda.end_on_fault = NEVER, plan.end_on_fault
         self.agenda.announced = self.core.armed * agenda.ARMED_BIT | self.core.paused * agenda.PAUSED_BIT
-        x.laps[profile.ON] = plan.profile
+        if plan.profile:
+            x.laps[profile.ON] = 1
+            self.bank.profile()
         self._compile()
         if plan.arm and motors.real:
             self.submit(0, [self.arming(wait=True, insist=True)])

@@ -30,6 +30,8 @@ def _details(status: Message) -> list[str]:
         rows.append(("real time", f"{policy}, memory locked: {granted['memory_locked']}"))
     for name, device in status["devices"].items():
         counts = ", ".join(f"{device[key]} {label}" for key, label in _COUNTERS.items())
+        if "work_s" in device and status["tick"]:
+            counts += f"; {1e6 * device['work_s'] / status['tick']:.2f} us of each tick"
         rows.append((f"device {name}", counts))
     dropped = f" ({status['dropped']} ticks missing)" if status["dropped"] else ""
     rows.append(("log", status["log"] and status["log"] + dropped))

@@ -115,6 +115,8 @@ class Supervisor:
                 self._finish()
             for request in self._stop_requests:
                 request.reply(tick=self._session.tick)
+        for name in ENDING_SIGNALS:  # Python drops its handlers as it exits, and a second Ctrl-C may come then
+            signal.signal(getattr(signal, name), signal.SIG_IGN)
         if self._session.invalid:
             raise self._session.invalid
         return self._session.report()

@@ -144,13 +144,17 @@ def test_arm_at_the_start_is_a_fault_if_it_never_happens(start, drive):
 
 
 def test_a_second_rig_on_one_port_or_socket_is_refused_and_the_first_drives_on(driving, start, drive):
-    first = driving()
+    first = driving("run", "--profile")
     since = len(drive.commands)
     for second in (start("run", "real.toml"), start("run", "simulated.toml", "--control", first.socket)):
         assert second.exit_status() == 2
         assert "in use" in second.output
     assert first.until(state="running")["armed"]
     assert {line for _, line in drive.commands[since:]} == {drive.commands[since - 1][1]}
+    first.client.stop()
+    assert first.exit_status() == 0 and "us of each tick" in first.output
+    report = first.report
+    assert 0 < report["devices"]["drive"]["work_s"] * 1e6 / report["ticks"] < report["work_us"]["mean"]
 
 
 def test_loading_another_rig(start, tmp_path):

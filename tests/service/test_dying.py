@@ -11,6 +11,7 @@ import pytest
 
 from rtsim import read_log
 from tests.service import rigs
+from tests.service.replays import again
 from tests.service.rigs import is_gone
 
 
@@ -104,8 +105,8 @@ def test_a_killed_supervisor_and_the_next_start(driving, start, drive, wait_for)
     rig = driving()
     os.kill(rig.pid, signal.SIGKILL)
     assert_stopped(rig, drive, wait_for)
-    again = start("run", "real.toml", "--duration", "0.1s", "--control", rig.socket)
-    assert again.exit_status() == 0, again.output
+    second = start("run", "real.toml", "--duration", "0.1s", "--control", rig.socket)
+    assert second.exit_status() == 0, second.output
     assert not rig.socket.exists()
 
 
@@ -115,7 +116,7 @@ def test_both_killed_at_once_leaves_it_to_the_watchdog_of_the_device(driving, dr
     os.killpg(rig.pid, signal.SIGKILL)
     wait_for(lambda: not drive.powered)
     assert drive.expired
-    assert len(read_log(rig.log).time) > 0
+    assert not read_log(rig.log).complete and again(rig.log, trusted=True).agrees
 
 
 def test_a_killed_executive_leaves_no_pseudo_terminal_link(start, tmp_path):
@@ -125,6 +126,14 @@ def test_a_killed_executive_leaves_no_pseudo_terminal_link(start, tmp_path):
     os.kill(executive, signal.SIGKILL)
     assert rig.exit_status() == 1
     assert not list(tmp_path.glob("*link*"))
+
+
+def test_ctrl_c_held_down_is_still_an_orderly_end(start, tmp_path, wait_for):
+    command = [sys.executable, "-m", "rtsim", "run", "simulated.toml", "--control", "c"]
+    with subprocess.Popen(command, cwd=tmp_path) as process:
+        wait_for((tmp_path / "c").exists, timeout=200)
+        wait_for(lambda: process.send_signal(signal.SIGINT) or process.poll() is not None)
+    assert process.returncode == 0
 
 
 def test_a_reader_that_has_hung_up_does_not_cost_the_report(start, tmp_path):

@@ -10,8 +10,8 @@ import numpy as np
 import zmq
 
 from rtsim import read_log
+from tests.service.replays import again
 from tests.service.rigs import GENTLE
-from tests.service.test_replay import again
 
 RIG = """
 [encoder.wheel]

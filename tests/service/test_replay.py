@@ -3,8 +3,8 @@ import pytest
 
 from rtsim import ConfigError, read_log
 from rtsim.service.client import Refused
-from rtsim.service.replay import replay, rig_of
 from tests.service import rigs
+from tests.service.replays import again
 
 GENTLE = ["executive.priority=0", "executive.spin=0", "executive.lock_memory=false"]
 PATIENT = ["executive.hang_timeout=10", "executive.max_consecutive_overruns=1000000"]
@@ -13,11 +13,6 @@ PATIENT += [f"device.{name}.timeout=5" for name in ("ahrs", "drive")]
 
 def sets(*overrides):
     return [word for override in overrides for word in ("--set", override)]
-
-
-def again(paths, *overrides, trusted=False, **options):
-    log = read_log(paths)
-    return replay(log, rig_of(log, overrides, trusted, None), altered=bool(overrides), **options)
 
 
 def test_a_noisy_faulted_real_time_run_of_the_demo_replays_bit_for_bit(start, configs, tmp_path):
