@@ -63,10 +63,12 @@ def init(
     if os.path.lexists(rig):
         raise ConfigError(f"{rig} exists, and is left as it is; move it away, or choose another folder with --output")
     places = (folder / description.hardware_path.name, description.hardware_path)
-    if hardware_file := next(filter(Path.exists, places), None):
-        print(f"kept {hardware_file}")
+    kept = next(filter(Path.exists, places), None)
+    hardware_file = kept or places[0]
+    if kept:
+        print(f"kept {kept}")
     else:
-        _create(hardware_file := places[0], default_hardware(description))
+        _create(hardware_file, default_hardware(description))
     hardware = read_hardware(hardware_file, description)
 
     def relative(path: Path) -> str:
@@ -80,7 +82,7 @@ def init(
         "mesh_root": mesh_root and relative(mesh_root),
         "arguments": arguments,
     }
-    text, notes = starter_rig(description, hardware, {key: value for key, value in plant.items() if value})
+    text, notes = starter_rig(description, hardware, {key: value for key, value in plant.items() if value}, not kept)
     _create(rig, text)
     for warning in (*description.warnings, *hardware.warnings, *notes):
         logging.getLogger("rtsim").warning("%s", warning)

@@ -79,10 +79,11 @@ class _Translator:
         self.hardware = Hardware(Table({}), document.sources)
         self.problems = Problems()
         self.motors: dict[str, MotorOptions] = {}
+        self.warned: dict[str, list[Place]] = {}
         self.rate: float | None = None
 
     def warn(self, message: str, place: Place) -> None:
-        self.hardware.warnings.append(Problem(message, place))
+        self.warned.setdefault(message, []).append(place)
 
     def put(self, path: tuple[str, ...], keys: Keys, place: Place) -> None:
         folder = self.document.folder()
@@ -128,6 +129,11 @@ class _Translator:
                         else:
                             self.sensor(name, _SENSORS[kind], self.options(_SENSORS[kind].options, table))
             self.problems.raise_if_any()
+        for message, (first, *others) in self.warned.items():
+            lines = ", ".join(str(place.line) for place in others[:12])
+            self.hardware.warnings.append(
+                Problem(f"{message} (likewise on line {lines})" if others else message, first)
+            )
         return self.hardware
 
     def globals(self, table: Table) -> None:

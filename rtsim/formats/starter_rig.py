@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -57,6 +58,8 @@ def _key(name: str) -> str:
 def _value(value: Any) -> str:
     if isinstance(value, Mapping):
         return "{ " + ", ".join(f"{_key(key)} = {_value(item)}" for key, item in value.items()) + " }"
+    if isinstance(value, list) and len(value) > 4:
+        return "[\n" + "".join(f"    {_value(item)},\n" for item in value) + "]"
     return str(tomlkit.item(value).as_string())
 
 
@@ -112,13 +115,37 @@ def _servos(scene: Scene, motors: Mapping[str, Any]) -> Iterator[str]:
         comment = ""
 
 
-def starter_rig(description: Description, hardware: Hardware, plant: Mapping[str, Any]) -> tuple[str, list[Problem]]:
-    """`plant` has the keys of [plant]. Also returns what the user must be told about the rig."""
+def _contacts(scene: Scene) -> dict[str, list[str]]:
+    """Every link with a shape, so that a robot that topples lies on the ground. A missing mesh becomes a point."""
+    contacts: dict[str, list[str]] = {"bodies": [], "points": []}
+    for frame in list(scene.frames.values())[1:]:
+        shapes = [shape for shape in frame.geometries if shape.collision]
+        if shapes or (frame.geometries and (frame.joint is None or frame.joint.moves)):
+            found = all(os.path.isfile(s.mesh) for s in shapes or frame.geometries if s.mesh)  # noqa: PTH113
+            contacts["bodies" if found else "points"].append(frame.name)
+    return contacts
+
+
+def _notes(scene: Scene, motors: Mapping[str, Any], massless: list[str]) -> Iterator[Problem]:
+    if massless:
+        yield Problem(f"the rig gives {listing(massless)} a placeholder inertia, for want of one; put in the true one")
+    driven = {motor["joint"] for motor in motors.values()}
+    if free := [name for name, joint in scene.joints.items() if joint.moves and not joint.mimic and name not in driven]:
+        yield Problem(
+            f'no motor drives {listing(free)}; to hold one, add a [motor.NAME] with its joint and mode = "position"'
+        )
+
+
+def starter_rig(
+    description: Description, hardware: Hardware, plant: Mapping[str, Any], generated: bool
+) -> tuple[str, list[Problem]]:
+    """`plant` has the keys of [plant]; `generated` says that the hardware file is our own. Also returns warnings."""
     scene, floating, step_ns = description.scene, plant["base"] == "floating", _step_ns(hardware)
     parts = [_HEAD, _table(("executive",), {"rate": f"{1e9 / step_ns:.12g} Hz"})]
     parts.append(_table(("plant",), plant, 'base is "fixed" to the world, or "floating".'))
     if floating:
-        parts.append(_table(("contact",), {"friction": 1.0}, "The ground. `bodies` lists the links that touch it."))
+        chosen = {} if "contact" in hardware.tables and not generated else _contacts(scene)
+        parts.append(_table(("contact",), {"friction": 1.0, **chosen}, "The ground. Fewer `bodies` run faster."))
     elif "contact" in hardware.tables and "touch" not in hardware.tables:
         parts.insert(1, "# A fixed robot may reach below z = 0. Remove this for a ground there.\ncontact = false\n")
     links = _massless_links(description, floating)
@@ -128,5 +155,4 @@ def starter_rig(description: Description, hardware: Hardware, plant: Mapping[str
         parts.append(_NEXT.format(motor=_key(name), measured=_value(f"joint.{motor['joint']}.position")))
     for name in list(imus)[:1]:
         parts.append(_IMU.format(imu=_key(name), part=_value(f"imu.{name}")))
-    note = f"the rig gives {listing(links)} a placeholder inertia, since the description has none; put in the true one"
-    return "\n".join(parts), [Problem(note)] if links else []
+    return "\n".join(parts), list(_notes(scene, motors, links))

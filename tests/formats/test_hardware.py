@@ -111,7 +111,7 @@ def test_the_sample_ant(shared):
     read_back = read_hardware(description.hardware_path, description)
     assert [motor["reduction"] for motor in read_back.tables["motor"].values()] == [150] * 8
     assert [encoder["side"] for encoder in read_back.tables["encoder"].values()] == ["motor"] * 8
-    assert any("without enableFriction" in warning.message for warning in read_back.warnings)
+    assert sum("without enableFriction" in warning.message for warning in read_back.warnings) == 1
 
 
 def generated(folder, urdf):

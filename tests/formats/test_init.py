@@ -100,3 +100,14 @@ def test_the_samples_run_and_stay_still(tmp_path, shared, name):
     (urdf,) = tmp_path.glob("*.urdf")
     assert init(urdf) == 0
     assert np.abs(simulate(urdf.with_suffix(".toml"), 0.5)["plant.v"]).max() < 0.1
+
+
+def test_a_floating_robot_rests_on_any_link_even_one_whose_mesh_is_missing(tmp_path, caplog):
+    def solid(shape):
+        return f"{MASS}<collision><geometry>{shape}</geometry></collision>"
+
+    links = link("a", solid('<box size="1 1 0.2"/>')), link("b", solid('<mesh filename="package://gone/m.stl"/>'))
+    passive = joint("j", "a", "b", '<origin xyz="0 0 1"/><limit effort="0"/>')
+    assert init(write(tmp_path / "r.urdf", robot(*links, passive)), "--base", "floating") == 0
+    assert 'no motor drives "j"' in caplog.text
+    assert simulate(tmp_path / "r.toml", 1)["joint.base.position"][2] == pytest.approx(0.1, abs=0.005)

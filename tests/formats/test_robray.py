@@ -96,7 +96,7 @@ def test_includes_start_at_the_including_file_and_meshes_at_the_top_one(tmp_path
         ("class c {} class c {}", "defined twice"),
         ("frame f { geometry { shape sphere; } }", "has no radius"),
         ("frame f { geometry { shape box; dimension [1, 1]; } }", "3 finite numbers"),
-        ("allow_collision a b;", 'no link or frame "a"'),
+        ("frame f {} allow_collision a b;", 'no link or frame "a"'),
     ],
     ids=lambda value: value[:30],
 )
