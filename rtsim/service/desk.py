@@ -63,7 +63,7 @@ class Desk:
     def answer_waiting(self) -> None:
         """Answer those who were waiting for what has now happened."""
         for request, happened in self._waiting:
-            if happened():
+            if happened() and not self._session.fault_pending:
                 request.reply(**self._position())
         self._waiting = [entry for entry in self._waiting if not entry[0].answered]
 

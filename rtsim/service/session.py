@@ -261,6 +261,11 @@ class Session:
                 self.fail(f"the log is losing data: {cause}")
 
     @property
+    def fault_pending(self) -> bool:
+        """The tick has latched a fault whose text has not arrived yet."""
+        return bool(self.loop.core.fault) and self.fault is None and not self.closed
+
+    @property
     def state(self) -> str:
         if self.fault is not None:
             return "fault"
@@ -279,6 +284,8 @@ class Session:
             "real_time_factor": 0.0 if gone else self._real_time_factor,
             "fault": self.fault,
             "fault_tick": self.fault_tick,
+            "fault_pending": self.fault_pending,
+            "diverged": self.diverged,
             **self.loop.timing(),
             "realtime": self._realtime,
             "real_motors": list(self.rig.real_motors),
@@ -292,7 +299,7 @@ class Session:
 
     def report(self) -> Message:
         status = self.status()
-        for passing in ("armed", "real_time_factor", "pids", "control", "telemetry"):
+        for passing in ("armed", "fault_pending", "diverged", "real_time_factor", "pids", "control", "telemetry"):
             del status[passing]
         return {"format": REPORT_FORMAT, **status, "ticks": self.tick, "reason": self._reason}
 

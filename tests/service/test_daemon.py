@@ -190,6 +190,15 @@ def test_the_doctor_fails_a_rig_whose_rate_is_out_of_reach(start, cli):
     assert {"topic": "the rig's rate", "verdict": "problem"}.items() <= report["findings"][-1].items()
 
 
+def test_an_unpaced_run_never_pauses_with_its_trip_unreported(start):
+    trip = ["--set", 'trip.high.signal="model.pid.output"', "--set", "trip.high.above=5"]
+    client = start("daemon", "simulated.toml", "--fast", "--paused", *trip).connect()
+    client.set({"model.pid.kp": 9}, tick=5)
+    assert "trip.high" in client.request("wait", tick=client.run_until(tick=10))["fault"]
+    status = client.status()
+    assert (status["fault_tick"], status["fault_pending"], status["diverged"]) == (5, False, False)
+
+
 def test_a_diverged_state_is_latched_and_only_a_reset_starts_the_rig_afresh(start):
     rig = start("daemon", "simulated.toml", "--set", "model.pid.ki=1e300")
     client = rig.connect()
