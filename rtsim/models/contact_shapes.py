@@ -154,7 +154,7 @@ def _mesh_points(geometry: Geometry, meshes: str) -> Array:
         return np.frombuffer(stored).reshape(-1, 3)
     problems = Problems()
     with problems.gather(geometry.place):
-        loaded = mesh.load_mesh(geometry.mesh or file, geometry.size)
+        loaded = mesh.load_mesh(geometry.mesh, geometry.size)
         points = loaded.box_corners() if meshes == "box" else loaded.hull_vertices()
     problems.raise_if_any()
     if entry:
