@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from rtsim.compiler.errors import untraceable
-from rtsim.compiler.graph import Sym, select
-from rtsim.compiler.scalars import UFUNCS
+from rtsim.compiler.errors import caller_is_users, untraceable
+from rtsim.compiler.graph import Sym, Table, select
+from rtsim.compiler.scalars import UFUNCS, is_flag
 
 # NumPy functions that need a traced form of their own; `rtsim.compiler.functions` fills this in.
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
@@ -29,26 +29,48 @@ class SymArray(np.ndarray[Any, Any]):
 
     def __getitem__(self, index: Any) -> Any:
         if type(index) is Sym:
+            index = index + len(self) * (index < 0)
+            if self.ndim == 1 and not is_traced(self):
+                return Table(self.tolist())[index]
             chosen = self[0]
             for i in range(1, len(self)):
                 chosen = np.where(index >= i, self[i], chosen)
             return chosen
         if isinstance(index, SymArray):
-            raise untraceable("a mask that depends on a signal has no fixed size; use np.where(mask, a, b)")
+            raise untraceable("a mask or a list of indexes that is computed here has no fixed size; use np.where")
         return super().__getitem__(index)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        if isinstance(index, SymArray):
-            self[...] = np.where(index, value, self)
+        if type(index) is Sym:
+            index = index + len(self) * (index < 0)
+            for i in range(len(self)):
+                self[i] = where(index == i, value, self[i])
+        elif isinstance(index, SymArray):
+            flags = all(is_flag(item) and type(item) is Sym for item in index.flat)
+            if not flags or index.shape != self.shape[: index.ndim] or np.ndim(value):
+                raise untraceable("only one number can be assigned through a mask that is computed here; use np.where")
+            self[...] = where(index.reshape(index.shape + (1,) * (self.ndim - index.ndim)), value, self)
         else:
             super().__setitem__(index, value)
 
     def astype(self, dtype: Any, *args: Any, **options: Any) -> Any:
-        kind = np.dtype(dtype).kind
-        return np.trunc(self) if kind in "iu" else self != 0 if kind == "b" else self.copy()
+        return converted(self.copy(), dtype)
 
     def clip(self, min: Any = None, max: Any = None) -> Any:  # type: ignore[override]
         return np.clip(self, min, max)
+
+
+def converted(value: Any, dtype: Any) -> Any:
+    """A traced number or array as it would be in this type, with the wrap of a short integer."""
+    target = np.dtype(dtype)
+    if target.kind == "b":
+        return value != 0
+    if target.kind in "iu":
+        whole, limits = np.trunc(value), np.iinfo(target)
+        return whole if limits.bits == 64 else (whole - limits.min) % 2.0**limits.bits + limits.min
+    if target not in (float, object):
+        raise untraceable(f"a signal cannot be traced as {target}; use float")
+    return value
 
 
 def plain(value: Any) -> Any:
@@ -56,6 +78,8 @@ def plain(value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.dtype == object:
         return value.view(np.ndarray)
     if isinstance(value, np.ndarray | np.generic):
+        if value.dtype.kind == "c":
+            raise untraceable("complex numbers cannot be traced; keep the real and imaginary parts apart")
         return np.asarray(value, float).astype(object)
     return np.array(value, object)
 
@@ -88,15 +112,19 @@ def _wrap(result: Any) -> Any:
 
 def dispatch_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
     if ufunc not in UFUNCS and ufunc not in _AS_NUMPY_DOES:
-        raise untraceable(f"np.{ufunc.__name__} cannot be traced; write it with arithmetic and np.where")
+        raise untraceable(f"{ufunc.__name__}() cannot be traced; write it with arithmetic and np.where")
     (out,) = options.pop("out", (None,))
-    options.pop("dtype", None)
+    dtype = options.pop("dtype", None)
+    if options.pop("where", True) is not True:
+        raise untraceable(f"np.{ufunc.__name__}(where=...) cannot be traced; use np.where(condition, a, b)")
+    if out is not None and out.dtype != object and caller_is_users():
+        raise untraceable("an array of plain numbers cannot take signals in place; write `a = a + b` for `a += b`")
     if method == "__call__":
-        if options.pop("where", True) is not True:
-            raise untraceable(f"np.{ufunc.__name__}(where=...) cannot be traced; use np.where(condition, a, b)")
         options.clear()
     operation = ufunc if ufunc in _AS_NUMPY_DOES else _ELEMENTWISE[ufunc]
     operands = [plain(operand) for operand in inputs]
+    if dtype is not None:
+        operands = [plain(converted(symbolic(operand), dtype)) for operand in operands]
     if method == "reduce" and options.get("axis", 0) is None and not options.get("keepdims"):
         operands, options["axis"] = [operands[0].ravel()], 0
     result = _wrap(getattr(operation, method)(*operands, **options))
@@ -109,7 +137,9 @@ def dispatch_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], options: di
 def dispatch_function(function: Any, args: Any, options: Any) -> Any:
     if function in FUNCTIONS:
         return _wrap(FUNCTIONS[function](*args, **options))
-    if function.__module__.startswith(("numpy.linalg", "numpy.fft")):
+    if function.__module__.startswith(("numpy.linalg", "numpy.fft")) and function is not np.linalg.multi_dot:
+        if not is_traced([*args, *options.values()]):
+            return function(*(plain(a).astype(float) if isinstance(a, SymArray) else a for a in args), **options)
         raise untraceable(f"{function.__module__}.{function.__name__} cannot be traced; write it out in arithmetic")
     return _wrap(function._implementation(*args, **options))
 

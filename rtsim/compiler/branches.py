@@ -57,6 +57,10 @@ def decide(value: Sym) -> bool:
     return choice
 
 
+def is_tracing() -> bool:
+    return bool(_active.paths)
+
+
 def path_condition() -> Any:
     """What must be true for the running code to be reached: 1.0 outside any `if` on a signal."""
     decisions = _active.paths[-1].decisions if _active.paths else []

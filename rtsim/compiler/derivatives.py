@@ -11,11 +11,11 @@ import numpy as np
 from rtsim.compiler.arrays import array
 from rtsim.compiler.errors import TraceError
 from rtsim.compiler.graph import Sym, add, div, mul, select, value_of
-from rtsim.compiler.primitives import TRUTH_VALUED
+from rtsim.compiler.primitives import BITWISE, TRUTH_VALUED
 from rtsim.compiler.rewrite import cone
 from rtsim.compiler.scalars import power, sign
 
-_PIECEWISE_CONSTANT = TRUTH_VALUED | {"floor", "ceil", "trunc", "rint", "uniform", "lookup", "gather"}
+_PIECEWISE_CONSTANT = TRUTH_VALUED | {*BITWISE, "floor", "ceil", "trunc", "rint", "uniform", "lookup", "gather"}
 
 # From an operation's result y and its arguments, the partial derivative for each argument.
 _PARTIALS: dict[str, Callable[..., Sequence[Any]]] = {

@@ -13,7 +13,16 @@ from typing import Any, NamedTuple
 
 from rtsim.compiler import sincos
 from rtsim.compiler.graph import Sym, Table
-from rtsim.compiler.primitives import INSTRUCTIONS, LIBM, MIX_INCREMENT, MIX_STAGES, TRUTH_VALUED, bits, clamp_index
+from rtsim.compiler.primitives import (
+    BITWISE,
+    INSTRUCTIONS,
+    LIBM,
+    MIX_INCREMENT,
+    MIX_STAGES,
+    TRUTH_VALUED,
+    bits,
+    clamp_index,
+)
 from rtsim.compiler.rewrite import LEAVES, cone
 from rtsim.compiler.schedule import Step, makes, needs, schedule
 
@@ -153,6 +162,11 @@ class _Body:
             return self.load(self.module.table(node.data), self.index(args[0], len(node.data.values)))
         if op == "uniform":
             return self._uniform(args)
+        if op in BITWISE:
+            self.module.declarations.add("declare i64 @llvm.fptosi.sat.i64.f64(double)")
+            a_bits, b_bits = (self.emit(f"call i64 @llvm.fptosi.sat.i64.f64(double {arg})") for arg in args)
+            word = self.emit(f"{op.removeprefix('bit')} i64 {a_bits}, {b_bits}")
+            return self.emit(f"sitofp i64 {word} to double")
         assert op in LIBM or op in INSTRUCTIONS, op
         name = op if op in LIBM else f"llvm.{op}.f64"
         self.module.declarations.add(f"declare double @{name}({', '.join(['double'] * len(args))})")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import os
+import sys
 import sysconfig
 import traceback
 from pathlib import Path
@@ -18,15 +19,45 @@ _LIBRARIES = (
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
     "<frozen",
 )
+_TRACER = f"{Path(__file__).parent}{os.sep}"
 
 
 class TraceError(ConfigError):
     """Code did something with a signal that has no compiled form."""
 
 
+_adopted: set[str] = set()
+
+
 @functools.cache
 def is_users_file(path: str) -> bool:
+    if path.startswith(tuple(_adopted)):
+        return True
     return not path.startswith(_LIBRARIES) and not {"site-packages", "dist-packages"} & {*Path(path).parts}
+
+
+def is_users_class(kind: type) -> bool:
+    """A class whose module has no file is the user's if that is `__main__`, or was forgotten once it had loaded."""
+    module = sys.modules.get(kind.__module__)
+    file = getattr(module, "__file__", None)
+    return is_users_file(file) if file else module is None or kind.__module__ == "__main__"
+
+
+def adopt(module: str) -> None:
+    """Count the package of this module as the user's own code, even if it is installed among the libraries."""
+    name = module.partition(".")[0]
+    package = sys.modules.get(name)
+    file = getattr(package, "__file__", None)
+    homes = [f"{folder}{os.sep}" for folder in getattr(package, "__path__", ())] or [file or ""]
+    if name != "rtsim" and (new := [home for home in homes if home and not is_users_file(home)]):
+        _adopted.update(new)
+        is_users_file.cache_clear()
+
+
+def caller_is_users() -> bool:
+    """Whether the code that called into the tracer is the user's."""
+    frames = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    return is_users_file(next(file for file in frames if not file.startswith(_TRACER)))
 
 
 def user_place(error: BaseException | None = None) -> Place:

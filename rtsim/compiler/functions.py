@@ -13,6 +13,7 @@ from rtsim.compiler.errors import untraceable
 from rtsim.compiler.graph import Table, div, select
 
 MAX_SOLVE = 24
+MAX_SORT = 64
 _SHORT_TABLE = 8
 
 FUNCTIONS[np.where] = where
@@ -27,11 +28,13 @@ def _traces(*functions: Any) -> Callable[[Callable[..., Any]], Callable[..., Any
 
 
 @_traces(np.clip)
-def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None) -> Any:
     for bound, limit in ((a_min, np.maximum), (min, np.maximum), (a_max, np.minimum), (max, np.minimum)):
         if bound is not None:
             a = limit(symbolic(a), symbolic(bound))
-    return a
+    if out is not None:
+        out[...] = a
+    return a if out is None else out
 
 
 @_traces(np.select)
@@ -52,8 +55,10 @@ def _nan_to_num(x: Any, copy: bool = True, nan: float = 0.0) -> Any:
 
 
 @_traces(np.isclose)
-def _isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Any:
-    return abs(a - b) <= atol + rtol * abs(b)
+def _isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Any:
+    a, b = symbolic(a), symbolic(b)
+    near = np.logical_and(abs(a - b) <= atol + rtol * abs(b), np.isfinite(b))
+    return reduce(np.logical_or, [near, a == b, np.isnan(a) * np.isnan(b) * equal_nan])
 
 
 @_traces(np.sinc)
@@ -62,8 +67,28 @@ def _sinc(x: Any) -> Any:
 
 
 @_traces(np.mean)
-def _mean(a: Any, axis: int | None = None) -> Any:
-    return np.sum(plain(a), axis) / (np.size(a) if axis is None else np.shape(a)[axis])
+def _mean(a: Any, axis: int | None = None, keepdims: bool = False) -> Any:
+    return np.sum(plain(a), axis, keepdims=keepdims) / (np.size(a) if axis is None else np.shape(a)[axis])
+
+
+@_traces(np.sort)
+def _sort(a: Any, axis: int | None = -1) -> Any:
+    """An insertion sort that makes every comparison, so that it has no branch. NaN goes last."""
+    items = list(plain(a).ravel() if axis is None else np.moveaxis(plain(a), axis, 0))
+    if len(items) > MAX_SORT:
+        raise untraceable(f"a traced sort takes up to {MAX_SORT} values, not {len(items)}")
+    for end in range(1, len(items)):
+        for i in reversed(range(end)):
+            low, high = symbolic(items[i]), symbolic(items[i + 1])
+            items[i], items[i + 1] = np.fmin(low, high), np.maximum(low, high)
+    return np.moveaxis(plain(items), 0, axis or 0)
+
+
+@_traces(np.median)
+def _median(a: Any, axis: int | None = None) -> Any:
+    ordered = symbolic(np.moveaxis(_sort(a, axis), axis or 0, 0))
+    middle = (ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2
+    return where(np.isnan(ordered[-1]), np.nan, middle)
 
 
 @_traces(np.cross)
@@ -127,6 +152,15 @@ def _inv(a: Any) -> Any:
 def _det(a: Any) -> Any:
     rows, sign = _eliminate(a, np.empty((len(a), 0)))
     return reduce(lambda product, k: product * rows[k][k], range(len(rows)), sign)
+
+
+@_traces(np.linalg.cholesky)
+def _cholesky(a: Any) -> Any:
+    lower = symbolic(np.zeros(np.shape(a)))
+    for i, j in zip(*np.tril_indices(len(a)), strict=True):
+        rest = a[i][j] - sum(lower[i, :j] * lower[j, :j])
+        lower[i, j] = np.sqrt(rest) if i == j else div(rest, lower[j, j])
+    return lower
 
 
 @_traces(np.interp)

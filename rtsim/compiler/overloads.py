@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from rtsim.compiler.arrays import dispatch_function, dispatch_ufunc
-from rtsim.compiler.branches import decide
-from rtsim.compiler.errors import untraceable
+from rtsim.compiler.arrays import converted, dispatch_function, dispatch_ufunc
+from rtsim.compiler.branches import decide, is_tracing
+from rtsim.compiler.errors import caller_is_users, untraceable
 from rtsim.compiler.functions import round_to
 from rtsim.compiler.graph import Sym
 from rtsim.compiler.scalars import UFUNCS
@@ -17,15 +17,18 @@ from rtsim.compiler.scalars import UFUNCS
 _NUMBERS = (int, float, np.integer, np.floating, np.bool_)
 _ARITHMETIC = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "floordiv": np.floor_divide,
-    "mod": np.remainder, "pow": np.power, "and": np.logical_and, "or": np.logical_or, "xor": np.logical_xor,
+    "mod": np.remainder, "pow": np.power, "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
+    "lshift": np.left_shift, "rshift": np.right_shift,
 }  # fmt: skip
 _COMPARISONS = {
     "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal, "eq": np.equal, "ne": np.not_equal,
 }  # fmt: skip
 _UNARY = {
-    "neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.logical_not,
+    "neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert,
     "floor": np.floor, "ceil": np.ceil, "trunc": np.trunc,
 }  # fmt: skip
+NO_INDEX = "a signal cannot be a count, or an index into plain numbers; use np.array(table, float)[index] or np.interp"
+_NO_TEXT = "a signal has no value to format while it is traced; use values= of c.stop or c.fail, or a publish event"
 
 
 def _operator(ufunc: Any, reflected: bool = False) -> Callable[[Sym, Any], Any]:
@@ -61,6 +64,18 @@ def _refusal(message: str) -> Callable[..., Any]:
     return method
 
 
+def _hash(self: Sym) -> int:
+    if is_tracing() and caller_is_users():
+        raise untraceable("a signal cannot be looked up in a dict or a set; compare it with ==, or use `in (a, b)`")
+    return self.id
+
+
+def _text(self: Sym) -> str:
+    if is_tracing() and caller_is_users():
+        raise untraceable(_NO_TEXT)
+    return repr(self)
+
+
 def _method(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *arguments: function(*arguments)
 
@@ -80,11 +95,18 @@ def install() -> None:
         "__deepcopy__": lambda self, memo: self,
         "__float__": _refusal(
             "a signal was passed to something that takes only plain numbers; use NumPy's functions, "
-            "and build arrays with np.array([a, b])"
+            "and make an array that is to hold signals with np.array or np.zeros"
         ),
-        "__int__": _refusal("int() of a signal cannot be traced; use np.trunc or np.floor"),
-        "__index__": _refusal("a signal cannot be an index or a count; use np.where or np.interp"),
-        "__format__": _refusal("a signal has no value to format while it is traced; move this to a publish event"),
+        "__int__": _refusal("a signal was put where only plain integers fit; make the array with dtype=float"),
+        "__index__": _refusal(NO_INDEX),
+        "__format__": _refusal(_NO_TEXT),
+        "__str__": _text,
+        "__hash__": _hash,
+        "__divmod__": lambda self, other: (self // other, self % other),
+        "__rdivmod__": lambda self, other: (other // self, other % self),
+        "astype": converted,
+        "real": property(lambda self: self),
+        "imag": 0.0,
         "shape": (),
         "ndim": 0,
         "size": 1,

@@ -25,6 +25,9 @@ INSTRUCTIONS: dict[str, Callable[..., float]] = {
     "copysign": np.copysign,
 }  # fmt: skip
 
+# Operations on the bits of whole numbers, by "bit" and their LLVM names.
+BITWISE = {"bitand": operator.and_, "bitor": operator.or_, "bitxor": operator.xor}
+
 # SplitMix64's finaliser: each stage is x = (x ^ x >> shift) * multiplier.
 MIX_STAGES = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))
 MIX_INCREMENT = 0x9E3779B97F4A7C15
@@ -49,6 +52,15 @@ def clamp_index(index: float, size: int) -> int:
     return 0 if math.isnan(index) else int(min(max(index, 0.0), size - 1))
 
 
+def _whole(number: float) -> int:
+    """A number is truncated and kept inside 64 bits; NaN is 0."""
+    return 0 if math.isnan(number) else int(min(max(number, -(2**63)), 2**63 - 1))
+
+
+def _on_bits(operation: Callable[[int, int], int]) -> Callable[[float, float], float]:
+    return lambda a, b: operation(_whole(a), _whole(b))
+
+
 _ALL: dict[str, Callable[..., float]] = {
     "add": operator.add,
     "sub": operator.sub,
@@ -60,6 +72,7 @@ _ALL: dict[str, Callable[..., float]] = {
     "not": operator.not_,
     "select": lambda condition, a, b: a if condition else b,
     "uniform": _uniform,
+    **{name: _on_bits(operation) for name, operation in BITWISE.items()},
     **COMPARISONS,
     **LIBM,
     **INSTRUCTIONS,

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from rtsim.compiler.errors import untraceable
 from rtsim.compiler.graph import (
     Sym,
     add,
@@ -23,7 +24,7 @@ from rtsim.compiler.graph import (
     sub,
     truth,
 )
-from rtsim.compiler.primitives import INSTRUCTIONS, LIBM
+from rtsim.compiler.primitives import INSTRUCTIONS, LIBM, TRUTH_VALUED
 
 less = partial(apply, "lt")
 absolute = partial(apply, "fabs")
@@ -66,6 +67,34 @@ def remainder(a: Any, b: Any) -> Any:
 
 def sign(a: Any) -> Any:
     return select(less(0.0, a), 1.0, select(less(a, 0.0), -1.0, a))
+
+
+def is_flag(a: Any) -> bool:
+    """Whether a value is known to be 0 or 1."""
+    if type(a) is not Sym:
+        return a in (0, 1)
+    if a.op == "select":
+        return all(map(is_flag, a.args[1:]))
+    return a.op in TRUTH_VALUED or (a.op == "const" and a.data in (0, 1))
+
+
+def _bitwise(op: str, on_flags: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+    return on_flags(a, b) if is_flag(a) and is_flag(b) else apply(op, a, b)
+
+
+def _invert(a: Any) -> Any:
+    if not is_flag(a):
+        raise untraceable("~ can be traced only on a comparison; write `not x`, or `-1 - x` for an integer's bits")
+    return logical_not(a)
+
+
+def _logical_xor(a: Any, b: Any) -> Any:
+    return apply("ne", truth(a), truth(b))
+
+
+def _logaddexp(a: Any, b: Any) -> Any:
+    gap = select(apply("eq", a, b), 0.0, absolute(sub(a, b)))
+    return add(maximum(a, b), apply("log1p", apply("exp", neg(gap))))
 
 
 def uniform(key: Any, counter: Any) -> Any:
@@ -113,8 +142,15 @@ UFUNCS: dict[Any, Callable[..., Any]] = {
     np.isnan: isnan,
     np.isinf: lambda a: apply("eq", absolute(a), math.inf),
     np.isfinite: lambda a: less(absolute(a), math.inf),
-    **dict.fromkeys((np.logical_and, np.bitwise_and), logical_and),
-    **dict.fromkeys((np.logical_or, np.bitwise_or), logical_or),
-    **dict.fromkeys((np.logical_not, np.invert), logical_not),
-    **dict.fromkeys((np.logical_xor, np.bitwise_xor), lambda a, b: apply("ne", truth(a), truth(b))),
+    np.logaddexp: _logaddexp,
+    np.logical_and: logical_and,
+    np.logical_or: logical_or,
+    np.logical_xor: _logical_xor,
+    np.logical_not: logical_not,
+    np.bitwise_and: partial(_bitwise, "bitand", logical_and),
+    np.bitwise_or: partial(_bitwise, "bitor", logical_or),
+    np.bitwise_xor: partial(_bitwise, "bitxor", _logical_xor),
+    np.invert: _invert,
+    np.left_shift: lambda a, b: mul(a, apply("pow", 2.0, b)),
+    np.right_shift: lambda a, b: apply("floor", div(a, apply("pow", 2.0, b))),
 }

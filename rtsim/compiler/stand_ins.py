@@ -18,15 +18,15 @@ from typing import Any
 
 import numpy as np
 
-from rtsim.compiler.arrays import SymArray, is_traced, symbolic
+from rtsim.compiler.arrays import SymArray, converted, is_traced, symbolic
 from rtsim.compiler.errors import is_users_file, untraceable
 from rtsim.compiler.graph import Sym
 
 _NOISE = "would be drawn once and frozen; use c.normal() or c.uniform() in an event"
 _CLOCK = "would be read once and frozen; use c.time"
 _EFFECT = "would happen only once, while tracing; move it to a publish event"
-_IMPURE = {
-    "random": _NOISE, "secrets": _NOISE, "numpy.random": _NOISE, "time": _CLOCK, "datetime": _CLOCK,
+IMPURE = {
+    "random": _NOISE, "secrets": _NOISE, "uuid": _NOISE, "numpy.random": _NOISE, "time": _CLOCK, "datetime": _CLOCK,
     "os": _EFFECT, "sys": _EFFECT, "logging": _EFFECT, "socket": _EFFECT, "subprocess": _EFFECT,
 }  # fmt: skip
 _lock = threading.RLock()
@@ -55,8 +55,10 @@ class _Module:
 def _holding_signals(create: Callable[..., Any]) -> Callable[..., Any]:
     def created(*arguments: Any, **options: Any) -> Any:
         if is_traced(arguments):
-            arguments = tuple(a for a in arguments if not isinstance(a, type | np.dtype))
-            return symbolic(create(*arguments, **{**options, "dtype": object}))
+            given = [a for a in arguments if isinstance(a, type | np.dtype | str)]
+            dtype = options.get("dtype") or (given[0] if given else float)
+            arguments = tuple(a for a in arguments if not isinstance(a, type | np.dtype | str))
+            return converted(symbolic(create(*arguments, **{**options, "dtype": object})), dtype)
         result = create(*arguments, **options)
         return symbolic(result) if result.dtype == float and result.ndim and create not in _CONVERTERS else result
 
@@ -84,56 +86,66 @@ class _Float(float, metaclass=_FloatType):
     dtype = np.dtype(float)  # so that NumPy still takes it as one
 
     def __new__(cls, value: Any = 0.0) -> Any:
-        return value if type(value) is Sym else value.item() if isinstance(value, SymArray) else float(value)
+        value = value.item() if isinstance(value, SymArray) else value
+        return value if type(value) is Sym else float(value)
+
+
+class _IntType(type):
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, int)
+
+
+class _Int(int, metaclass=_IntType):
+    dtype = np.dtype(int)
+
+    def __new__(cls, value: Any = 0, *base: Any) -> Any:
+        value = value.item() if isinstance(value, SymArray) else value
+        return converted(value, int) if type(value) is Sym else int(value, *base)
+
+
+def _taking_lists(function: Callable[..., Any]) -> Callable[..., Any]:
+    """NumPy asks an array of signals what to do, but not a list of them."""
+    return lambda *a, **options: function(*(symbolic(x) if is_traced(x) else x for x in a), **options)
 
 
 _CONVERTERS = (np.asarray,)
-_CREATORS = ("array", "asarray", "zeros", "ones", "empty", "full", "eye", "identity", "zeros_like", "ones_like")
-_NUMPY = {name: _holding_signals(getattr(np, name)) for name in _CREATORS}
-_MATH = {
-    name: _either(getattr(math, name), getattr(np, name))
-    for name in [
-        "sin",
-        "cos",
-        "tan",
-        "asin",
-        "acos",
-        "atan",
-        "atan2",
-        "sinh",
-        "cosh",
-        "tanh",
-        "asinh",
-        "acosh",
-        "atanh",
-        "exp",
-        "expm1",
-        "log1p",
-        "log2",
-        "log10",
-        "sqrt",
-        "cbrt",
-        "pow",
-        "fabs",
-        "fmod",
-        "copysign",
-        "degrees",
-        "radians",
-        "isnan",
-        "isinf",
-        "isfinite",
-    ]
+_CREATORS = (
+    "array",
+    "asarray",
+    "zeros",
+    "ones",
+    "empty",
+    "full",
+    "eye",
+    "identity",
+    "zeros_like",
+    "ones_like",
+    "full_like",
+)
+_NUMPY: dict[str, Any] = {
+    **{name: _holding_signals(getattr(np, name)) for name in _CREATORS},
+    **{name: _taking_lists(getattr(np, name)) for name in ("interp", "sort", "median")},
+    "diag": lambda *a, **options: _NUMPY["array"](np.diag(*a, **options)),
+    "isscalar": lambda value: type(value) is Sym or np.isscalar(value),
 }
+_LINALG = {name: _taking_lists(getattr(np.linalg, name)) for name in ("solve", "inv", "det", "norm", "cholesky")}
+_SAME_IN_NUMPY = (
+    "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "exp",
+    "expm1", "log1p", "log2", "log10", "sqrt", "cbrt", "pow", "fabs", "fmod", "copysign", "degrees", "radians",
+    "isnan", "isinf", "isfinite",
+)  # fmt: skip
+_MATH = {name: _either(getattr(math, name), getattr(np, name)) for name in _SAME_IN_NUMPY}
 _MATH["log"] = _either(math.log, lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base))
 _MATH["hypot"] = _either(math.hypot, lambda *sides: reduce(np.hypot, sides, 0.0))
 _BY_IDENTITY: dict[int, Any] = {
-    id(np): _Module(np, {**_NUMPY, "random": _Refused("np.random", _NOISE)}),
+    id(np): _Module(np, {**_NUMPY, "random": _Refused("np.random", _NOISE), "linalg": _Module(np.linalg, _LINALG)}),
     id(math): _Module(math, _MATH),
     **{id(getattr(np, name)): stand_in for name, stand_in in _NUMPY.items()},
     **{id(getattr(math, name)): stand_in for name, stand_in in _MATH.items()},
 }
 _BUILTINS = {
     "float": _Float,
+    "int": _Int,
     "min": _folding(builtins.min, np.minimum),
     "max": _folding(builtins.max, np.maximum),
     **{name: _Refused(name, _EFFECT) for name in ("print", "open", "input")},
@@ -146,7 +158,7 @@ def _stand_in(name: str, value: Any) -> Any:
     owner = getattr(value, "__self__", None) if isinstance(value, types.MethodType | types.BuiltinMethodType) else None
     for source in (value, owner):
         home = source.__name__ if isinstance(source, types.ModuleType) else type(source).__module__
-        for module, reason in _IMPURE.items():
+        for module, reason in IMPURE.items():
             if home == module or (module == "numpy.random" and home.startswith(module)):
                 return _Refused(name, reason) if module != "datetime" or source is value else None
     return None
@@ -165,6 +177,9 @@ def _namespaces(function: Any) -> list[dict[str, Any]]:
                     waiting.append(value.__globals__)
                 elif isinstance(value, types.ModuleType) and getattr(value, "__file__", None):
                     waiting.append(vars(value))
+                elif isinstance(value, type) and value.__module__ != namespace.get("__name__"):
+                    methods = (getattr(member, "__func__", member) for member in vars(value).values())
+                    waiting += [m.__globals__ for m in methods if isinstance(m, types.FunctionType)][:1]
     return found
 
 

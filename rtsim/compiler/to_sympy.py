@@ -10,7 +10,7 @@ import numpy as np
 
 from rtsim.compiler.errors import TraceError
 from rtsim.compiler.graph import Sym
-from rtsim.compiler.primitives import TRUTH_VALUED
+from rtsim.compiler.primitives import BITWISE, TRUTH_VALUED
 from rtsim.compiler.rewrite import cone
 from rtsim.params.errors import require
 
@@ -38,7 +38,7 @@ def _operations(sympy: Any) -> dict[str, Any]:
         "trunc": trunc,
         "rint": lambda a: sympy.floor(a + sympy.S.Half),
         "copysign": lambda a, b: sympy.Piecewise((-abs(a), b < 0), (abs(a), True)),
-        "uniform": sympy.Function("uniform"),
+        **{name: sympy.Function(name) for name in ("uniform", *BITWISE)},
     }
 
 

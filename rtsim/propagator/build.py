@@ -17,6 +17,7 @@ from rtsim.propagator.integrators import INTEGRATORS, LOCATE
 from rtsim.propagator.machine import Words
 from rtsim.propagator.placement import Placements
 from rtsim.propagator.program import Program, seed_number
+from rtsim.propagator.tracing import refuse_if_broken
 from rtsim.systems.context import Context
 from rtsim.systems.evaluation import Untraceable
 from rtsim.systems.flatten import Flat, Found
@@ -64,6 +65,7 @@ def build_program(
             assembly.assemble(ports, dict.fromkeys(injected), integrator == "semi_implicit_euler")
             break
         except Untraceable as failure:
+            refuse_if_broken(context, placements, failure)
             placements.give_way(failure)
     assembly.share_derivative()
     code = compile_functions({str(number): stores for number, stores in enumerate(assembly.functions)})

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from types import MethodType
 from typing import Literal
 
+from rtsim.compiler.errors import is_users_class
 from rtsim.params.errors import NOWHERE, Place, Problems
-from rtsim.systems.effects import Reading, read_method
+from rtsim.systems.effects import Reading, read_method, returns_nothing
 from rtsim.systems.evaluation import Untraceable
 from rtsim.systems.events import Phase
-from rtsim.systems.flatten import Flat, Leaf
+from rtsim.systems.flatten import Flat, Found, Leaf
 from rtsim.systems.members import Action, Checker, place_of
 
 Where = Literal["compiled", "beside", "inside"]
@@ -44,8 +46,13 @@ class Placement:
 class Placements:
     def __init__(self, flat: Flat, default: Where) -> None:
         self._flat, self._default = flat, default
-        self._readings: dict[tuple[str, int], Reading] = {}
+        self._readings: dict[tuple[str, object], Reading] = {}
         self.of = {leaf: Placement(leaf.title, integers_in_memory=leaf.is_users) for leaf in flat.leaves.values()}
+        users = [leaf for leaf in self.of if leaf.is_users]
+        self._refuse_mistakes(users)
+        self._written = {
+            variable for leaf in users for f in leaf.members.functions() for variable in self.reading(leaf, f).writes
+        }
         for leaf, placement in self.of.items():
             if why := self._why_python(leaf):
                 self._demote(leaf, *why)
@@ -64,13 +71,22 @@ class Placements:
         else:
             self._demote(leaf, failure.reason, failure.place)
 
+    def built_in(self, parameter: Found) -> bool:
+        """Whether a user's model reads a parameter from `self`, where a change made in a run would not show."""
+        leaf = parameter.leaf
+        if not leaf.is_users:
+            return False
+        constructors = [vars(base).get("__init__") for base in type(leaf.system).__mro__ if is_users_class(base)]
+        functions = [*leaf.members.functions(), *constructors]
+        return any((id(leaf.system), parameter.port.name) in self.reading(leaf, f).reads for f in functions)
+
     def names_read(self, leaf: Leaf, functions: Iterable[object] | None = None) -> set[str]:
         """The names in these methods, or in all of the model's, and in those of the outputs that they name."""
         members = leaf.members
         names: set[str] = set()
         waiting: list[object] = list(members.functions() if functions is None else functions)
         while waiting:
-            fresh = self._reading(leaf, waiting.pop()).names - names
+            fresh = self.reading(leaf, waiting.pop()).names - names
             names |= fresh
             waiting += [members.outputs[name].function for name in fresh & members.outputs.keys()]
         return names
@@ -107,8 +123,30 @@ class Placements:
         placement.where = asked if asked in ("beside", "inside") else self._default
         placement.reason, placement.place = reason, place
 
-    def _reading(self, leaf: Leaf, function: object) -> Reading:
-        key = (leaf.path, id(function))
+    def _refuse_mistakes(self, leaves: list[Leaf]) -> None:
+        """Refuse what would run, and do nothing."""
+        problems = Problems()
+        for leaf in leaves:
+            states = leaf.members.states
+            numeric = {name for name, port in (states | leaf.members.inputs).items() if not port.abstract}
+            for function in leaf.members.functions():
+                reading = self.reading(leaf, function)
+                for name, place in reading.declarations.items():
+                    problems.add(f"self.{name} is only a declaration; read its value as c.{name}", place)
+                for name in numeric & reading.edits.keys():
+                    problems.add(
+                        f"c.{name} is a copy, so this assignment is lost; write `{name} = c.{name}`, "
+                        "change that, and return it",
+                        reading.edits[name],
+                    )
+            for action in leaf.members.actions:
+                if numeric.intersection(action.states) and returns_nothing(action.function):
+                    message = f"{action.name} returns nothing; return its result for {', '.join(action.states)}"
+                    problems.add(message, place_of(action.function))
+        problems.raise_if_any()
+
+    def reading(self, leaf: Leaf, function: object) -> Reading:
+        key = (leaf.path, function if isinstance(function, MethodType) else id(function))
         if key not in self._readings:
             self._readings[key] = read_method(function, leaf.system)
         return self._readings[key]
@@ -119,13 +157,23 @@ class Placements:
             return "it was asked to", leaf.system.place("python")
         for port in (*members.states.values(), *members.outputs.values(), *map(members.inputs.get, leaf.wires)):
             if port and port.abstract:
-                return f'"{port.name}" holds a Python object', NOWHERE
+                hint = "; give it a size of 1 to hold a number" if port.abstract in (bool, int) else ""
+                return f'"{port.name}" holds a Python object{hint}', NOWHERE
         for function in members.functions(publishes=False) if leaf.is_users else ():
-            if effect := self._reading(leaf, function).effect:
+            if effect := self._effect(leaf, function):
                 return effect
         return None
 
+    def _effect(self, leaf: Leaf, function: object) -> tuple[str, Place] | None:
+        reading = self.reading(leaf, function)
+        for variable, (name, place) in () if reading.effect else reading.reads.items():
+            if variable in self._written:
+                return f'it reads "{name}", which another method changes; keep that in a State', place
+        return reading.effect
+
     def _only_watches(self, leaf: Leaf, action: Action) -> bool:
         """Whether a publish is there to end the run, and does nothing else."""
-        reading = self._reading(leaf, action.function)
-        return not reading.effect and (isinstance(action.function, Checker) or bool(reading.names & {"stop", "fail"}))
+        ends = isinstance(action.function, Checker) or bool(
+            self.reading(leaf, action.function).names & {"stop", "fail"}
+        )
+        return ends and not self._effect(leaf, action.function)

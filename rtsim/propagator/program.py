@@ -193,7 +193,7 @@ class Program:
         if wires := found.leaf.wires.get(found.port.name):
             raise ConfigError(f"{name} is fed by {wires[0].source.path}, so it cannot be set; set what feeds it")
         raise ConfigError(
-            f"{name} is not read from memory, so it cannot be set in a run; fix it to a number before the run"
+            f"{name} is unused or was never fixed, so it cannot be set in a run; fix it to a number before the run"
         )
 
     def values(self, machine: Machine) -> Mapping[str, Any]:
@@ -232,5 +232,5 @@ class Program:
 def _folded(key: str, name: str) -> ConfigError:
     return ConfigError(
         f"{key} was built into the compiled code, or is not used by it, so it cannot be set in a run; "
-        f"give it before the run, or in your own model read it as c.{name}"
+        f"give it before the run, or in your own model read it only as c.{name}, never as self.{name}"
     )

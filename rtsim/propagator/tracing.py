@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from rtsim.compiler import Graph, array, user_place
+from rtsim.compiler.graph import truth
 from rtsim.params.errors import ConfigError
 from rtsim.propagator import machine as k
 from rtsim.propagator.layout import HANDLE, Form, Layout
 from rtsim.propagator.placement import Placements
 from rtsim.systems.context import Context
-from rtsim.systems.evaluation import SEED, TIME, Change, Effects, Evaluation, Node
+from rtsim.systems.evaluation import SEED, TIME, Change, Effects, Evaluation, Node, Untraceable
+from rtsim.systems.events import Phase
 from rtsim.systems.flatten import Found, Leaf, Wire
 from rtsim.systems.members import Action, place_of
+from rtsim.systems.snapshot import left_unchanged
 from rtsim.systems.view import Alarm
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -73,6 +78,25 @@ def first_outputs(context: Context, placements: Placements) -> dict[str, Any]:
     return values
 
 
+def refuse_if_broken(context: Context, placements: Placements, failure: Untraceable) -> None:
+    """Raise ConfigError if an event that could not be traced fails in the same place on plain numbers too."""
+    leaf = failure.leaf
+    action = next((action for action in leaf.members.actions if action.name == failure.member), None)
+    if action is None or action.phase is Phase.PUBLISH:
+        return
+    reading = placements.reading(leaf, action.function)
+    if any(name in ("open", "print", "input") for name, _ in reading.reads.values()):
+        return
+    try:
+        with left_unchanged(reading.shared):
+            _Probe(context.flat, context.copy().values).run(leaf, action, action.period)
+    except Exception as error:
+        summary = f"{type(error).__name__}: {error}"
+        always = isinstance(error, TypeError | AttributeError) or summary == failure.reason
+        if always and user_place(error) == failure.place:
+            raise ConfigError(f"{leaf.key(action.name)} fails ({summary}); mend it", failure.place) from error
+
+
 class Tracing(Evaluation):
     graph: Graph
 
@@ -93,7 +117,8 @@ class Tracing(Evaluation):
             return value
         region = self.layout.place(key, found, value)
         if found.port.length or not region.form.shape:
-            return self.graph.load(region.slot)
+            number = self.graph.load(region.slot)
+            return truth(number) if type(value) is bool and found.leaf.is_users else number
         return self.graph.loads(region.slot, region.form.size).reshape(region.form.shape)
 
     def _lives_in_memory(self, found: Found, key: str, value: Any) -> bool:
@@ -102,11 +127,15 @@ class Tracing(Evaluation):
         if found.kind != "parameter":
             return True
         members = found.leaf.members
-        if value is None or found.port.name in members.structural:
+        if value is None or found.port.name in members.structural or self.placements.built_in(found):
             return False
         if type(value) is int:
             return self.placements.of[found.leaf].integers_in_memory and abs(value) < 2**53
         return type(value) is bool or members.params[found.port.name].numeric
+
+    def call(self, leaf: Leaf, member: str, source: Any, body: Callable[[], T]) -> T:
+        shared = self.placements.reading(leaf, source).shared if leaf.is_users else ()
+        return super().call(leaf, member, source, left_unchanged(shared)(body) if shared else body)
 
     def faults_of(self, signal: str, size: int) -> tuple[int, int]:
         """The first slots of a signal's scale and offset."""

@@ -14,7 +14,7 @@ from rtsim.params.errors import ConfigError, Problems, suggest
 from rtsim.params.text import show
 from rtsim.rig.tables import ModelKeys, MotorKeys, Switch
 from rtsim.systems import System
-from rtsim.systems.loading import files_of, load_class
+from rtsim.systems.loading import construct, files_of, load_class
 
 MAX_TABLES = 5000
 _BAD_NAME = re.compile(r"^$|[\[\]\x00-\x1f]")
@@ -97,7 +97,7 @@ def _make(entry: Entry, table: Table, keys: type[Switch]) -> System:
     for key in unknown:
         problems.add(f"unknown key; {suggest(key, known)}", table.place(key))
     with problems.gather(table.place()):
-        model: System = chosen.from_table(table.without(*unknown))
+        model: System = construct(chosen, table.without(*unknown))
     problems.raise_if_any()
     return model
 

@@ -6,6 +6,8 @@ being computed gives placeholders, which `settle` replaces; a loop is algebraic 
 
 from __future__ import annotations
 
+import dis
+import traceback
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
@@ -13,7 +15,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from rtsim.compiler import Graph, Sym, TraceError, array, trace, user_place
-from rtsim.params.errors import ConfigError, Place
+from rtsim.compiler.errors import is_users_file
+from rtsim.compiler.overloads import NO_INDEX
+from rtsim.params.errors import NOWHERE, ConfigError, Place
 from rtsim.systems.events import Phase
 from rtsim.systems.flatten import Flat, Found, Leaf, Wire, size_mismatch
 from rtsim.systems.loops import Loops
@@ -217,16 +221,15 @@ class Evaluation:
                 result: T = body() if self.graph is None else trace(body, source=getattr(source, "func", source))
             return result
         except Exception as error:
-            found = user_place(error)
-            place = found if found.file else place_of(source)
+            found = error.problems[0].place if isinstance(error, TraceError) else NOWHERE
+            place = next((at for at in (found, user_place(error)) if at.file), place_of(source))
             if isinstance(error, ConfigError) and not isinstance(error, TraceError):
                 raise ConfigError([p if p.place.file else replace(p, place=place) for p in error.problems]) from None
             if self.graph is None or not leaf.is_users:
                 raise
             if isinstance(error, NameError):
                 raise ConfigError(f"{error}; define or import it", place) from None
-            reason = error.problems[0].message if isinstance(error, TraceError) else f"{type(error).__name__}: {error}"
-            raise Untraceable(leaf, member, reason, place) from None
+            raise Untraceable(leaf, member, _reason(error), place) from None
 
     def go_round(self, found: Found) -> Any:
         """What an output gives to one of the things that it is itself waiting for."""
@@ -295,6 +298,18 @@ class Evaluation:
             self._active.clear()
 
 
+def _reason(error: Exception) -> str:
+    if isinstance(error, TraceError):
+        return error.problems[0].message
+    summary = f"{type(error).__name__}: {error}".removesuffix(": ")
+    if "only integers" in summary:
+        return NO_INDEX
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    if is_users_file(frame.f_code.co_filename) and dis.opname[frame.f_code.co_code[frame.f_lasti]] == "RAISE_VARARGS":
+        return f"it can raise {summary}; call c.fail(text, when=condition) in an event, or declare a @constraint"
+    return summary
+
+
 def unconnected(found: Found) -> ConfigError:
     name = found.key if found.leaf.path else f'"{found.key}" of {found.leaf.title}'
     return ConfigError(f"the input {name} is not connected; connect it, or fix it to a value", found.leaf.place)
@@ -323,8 +338,10 @@ def shaped(value: Any, port: Port, what: str) -> Any:
     """What a method returned, as a vector of the port's size. One number stands for all."""
     if port.abstract:
         return port.read(value, f"the result of {what}")
+    if value is None:
+        raise ConfigError(f"{what} returns nothing; end every way through it with `return`")
     try:
-        vector = array([value] if type(value) is Sym else value) if value is not None else None
+        vector = array([value] if type(value) is Sym else value)
     except (TypeError, ValueError):
         vector = None
     if vector is None or isinstance(value, str):
@@ -334,7 +351,10 @@ def shaped(value: Any, port: Port, what: str) -> Any:
         )
     if vector.ndim == 0 or type(value) is Sym:
         return array([vector.item()] * (port.size or 1))
+    if vector.shape == port.shape:
+        return vector.reshape(-1)
     if vector.size not in vector.shape or vector.size != (port.size or max(vector.size, 1)):
-        wanted = f"{port.size} values" if port.size else "a vector, which .ravel() makes of a matrix"
+        wanted = f"{port.size} values" if port.size else "a vector, or declare the matrix's shape as its size"
+        wanted = f"one of shape {port.shape}" if port.shape else wanted
         raise ConfigError(f"{what} returns an array of shape {vector.shape}; return {wanted}")
     return vector.reshape(-1)

@@ -15,12 +15,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from rtsim.compiler.errors import is_users_file, user_place
-from rtsim.params import read_text
+from rtsim.compiler.errors import is_users_class, is_users_file, user_place
+from rtsim.params import Table, read_text
 from rtsim.params.errors import NOWHERE, ConfigError, Place, suggest
+from rtsim.systems.members import place_of
 from rtsim.systems.system import System
 
 MAX_FILE_BYTES = 10_000_000
+_PASS_ON = "write `def __init__(self, **values):`, and call `super().__init__(**values)` first"
 _texts: dict[str, dict[Path, str]] = {}
 """For each loaded module, the text of its file and of the files that it imported from its folder."""
 
@@ -30,8 +32,19 @@ def load_class(named: str, folder: Path, place: Place = NOWHERE, base: type = Sy
     source, _, name = named.rpartition(":")
     if not source or not name.isidentifier():
         raise ConfigError(f'"{named}" names no class; write it as "my_{what}s.py:ClassName"', place)
+    module = load_module(source, folder, place)
+    models = {n: c for n, c in vars(module).items() if isinstance(c, type) and issubclass(c, base)}
+    if name in models:
+        return models[name]
+    if hasattr(module, name):
+        raise ConfigError(f"{name} in {source} is no {what}; write `class {name}({base.__name__}):`", place)
+    raise ConfigError(f'{source} has no {what} "{name}"; {suggest(name, models)}', place)
+
+
+def load_module(source: str, folder: Path, place: Place = NOWHERE) -> ModuleType:
+    """A file that ends in .py, or an installed module."""
     try:
-        module = _load_file((folder / source).resolve()) if source.endswith(".py") else importlib.import_module(source)
+        return _load_file((folder / source).resolve()) if source.endswith(".py") else importlib.import_module(source)
     except SyntaxError as error:
         raise ConfigError(f"this is not Python ({error.msg}); mend it", Place(error.filename, error.lineno)) from None
     except (Exception, SystemExit) as error:
@@ -42,17 +55,31 @@ def load_class(named: str, folder: Path, place: Place = NOWHERE, base: type = Sy
         raise ConfigError(
             f"loading {source} failed ({type(error).__name__}: {error}); mend or install it", at
         ) from None
-    models = {n: c for n, c in vars(module).items() if isinstance(c, type) and issubclass(c, base)}
-    if name in models:
-        return models[name]
-    if hasattr(module, name):
-        raise ConfigError(f"{name} in {source} is no {what}; write `class {name}({base.__name__}):`", place)
-    raise ConfigError(f'{source} has no {what} "{name}"; {suggest(name, models)}', place)
 
 
-def files_of(cls: type) -> list[Path]:
-    """The file that a class was loaded from, and those that it imported from its folder."""
-    return list(_texts.get(vars(cls).get("_loaded_from", cls.__module__), ()))
+def construct(cls: type[System], table: Table) -> System:
+    """A system from its table, with a mistake in a user's `__init__` or `check` put at its line."""
+    try:
+        system = cls.from_table(table)
+    except ConfigError:
+        raise
+    except Exception as error:
+        if not is_users_class(cls):
+            raise
+        line = user_place(error)
+        message = f"making {cls.__name__} failed ({type(error).__name__}: {error})"
+        if line.file:
+            raise ConfigError(f"{message}; mend it", line) from None
+        raise ConfigError(f"{message}; {_PASS_ON}", place_of(cls.__init__)) from None
+    if not vars(system).keys() >= cls.params().keys():
+        raise ConfigError(f"{cls.__name__} has not read its parameters; {_PASS_ON}", place_of(cls.__init__))
+    return system
+
+
+def files_of(loaded: type | ModuleType) -> list[Path]:
+    """The file that a class or a module was loaded from, and those that it imported from its folder."""
+    module = vars(loaded).get("_loaded_from", loaded.__module__) if isinstance(loaded, type) else loaded.__name__
+    return list(_texts.get(module, ()))
 
 
 def _read(path: Path) -> str:

@@ -11,13 +11,16 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
+from types import FunctionType
+from typing import Any, cast
 
 import numpy as np
 
+from rtsim.compiler.errors import is_users_class
 from rtsim.params import to_si
 from rtsim.params.errors import NOWHERE, ConfigError, Place, Problems, suggest
 from rtsim.params.text import show
+from rtsim.params.units import same_quantity, si_unit
 from rtsim.systems.events import Constraint, Event, Phase, Trigger
 from rtsim.systems.ports import DelayLine, Handler, Input, Member, Method, Output, State
 from rtsim.systems.system import System
@@ -46,15 +49,21 @@ class Port:
     function: Handler | None = None
     """An output's method; None if it shows the state `state`."""
     state: str = ""
+    shape: tuple[int, ...] = ()
+    """Of a matrix, which only its model's methods see as one. Elsewhere it is its rows, one after another."""
 
     def read(self, value: Any, what: str) -> Any:
         """A constant for this port, from numbers or from text with units."""
         if self.abstract:
+            if isinstance(value, np.generic) and not isinstance(value, self.abstract):
+                value = value.item()
             if not isinstance(value, self.abstract):
                 raise ConfigError(f"{what} is {show(value)}; expected a {self.abstract.__name__}")
             return value
         items = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
         items = items if isinstance(items, list | tuple) else [items] * (self.size or 1)
+        if self.shape and np.array(items, object).shape == self.shape:
+            items = np.array(items, object).ravel().tolist()
         if len(items) != (self.size or len(items)) or not items:
             raise ConfigError(f"{what} has {len(items)} values; expected {self.size or 'some'}")
         return np.array([x if isinstance(x, float | bool) else to_si(x, self.unit or "*") for x in items], float)
@@ -96,6 +105,11 @@ def _takes_two(function: Handler) -> bool:
     return True
 
 
+def _is_matrix(size: Any) -> bool:
+    counts = isinstance(size, tuple | list) and all(isinstance(count, int) and count > 0 for count in size)
+    return counts and len(size) in (1, 2) and math.prod(size) <= MAX_ELEMENTS
+
+
 def duplicate(value: Any) -> Any:
     """A deep copy, except of a thing that has none, such as an open file."""
     with suppress(TypeError):
@@ -126,7 +140,7 @@ class Members:
                         place_of(member.function) if isinstance(member, Method) else self.system.place()
                     ):
                         self._add(name, member)
-        problems.raise_if_any()
+            problems.raise_if_any()  # events are not blamed for naming a state that was refused
         self.actions = [self._classified(action) for action in self.actions]
 
     def port(self, ports: dict[str, Port], name: str) -> Port | None:
@@ -142,7 +156,14 @@ class Members:
         return [port.function for port in ports if port.function] + [action.function for action in actions]
 
     def _declared(self) -> Iterator[tuple[str, Member]]:
-        attributes = {name: value for base in reversed(type(self.system).__mro__) for name, value in vars(base).items()}
+        attributes: dict[str, Any] = {}
+        for name, value in (item for base in reversed(type(self.system).__mro__) for item in vars(base).items()):
+            if isinstance(value, type) and issubclass(value, Member):
+                message = f"{self._title(name)} is not called; write `{name} = {value.__name__}(1)`"
+                raise ConfigError(message, self.system.place())
+            inherited = attributes.get(name)
+            overrides = isinstance(inherited, Method) and inspect.isfunction(value)
+            attributes[name] = replace(cast(Method, inherited), function=value) if overrides else value
         yield from ((name, value) for name, value in attributes.items() if isinstance(value, Member))
         yield from self.system.declare().items()
 
@@ -179,8 +200,15 @@ class Members:
     def _shape(self, name: str, member: Input | State | DelayLine | Output) -> Port:
         size = self._resolved(member.size)
         unit = member.unit(self.system) if callable(member.unit) else member.unit
+        for one in unit.split("|") if is_users_class(type(self.system)) and unit not in ("", "*") else ():
+            if not same_quantity(one, si_unit(one)):
+                raise ConfigError(f'{self._title(name)} is in "{one}", but signals are SI; declare "{si_unit(one)}"')
+        if size is float:
+            return Port(name, 1, unit)
         if isinstance(size, type):
             return Port(name, 1, abstract=size)
+        if isinstance(member.size, tuple | list | FunctionType) and _is_matrix(size):
+            return Port(name, math.prod(size), unit, shape=tuple(size))
         if isinstance(size, list | tuple) and size and all(isinstance(label, str) for label in size):
             return Port(name, len(size), unit, tuple(size))
         if isinstance(member.size, str) and isinstance(size, np.ndarray | list | tuple | float):
@@ -190,7 +218,7 @@ class Members:
         if not isinstance(size, int | np.integer) or not 1 <= size <= MAX_ELEMENTS:
             raise ConfigError(
                 f"the size of {self._title(name)} is {show(size)}; give a count from 1 to {MAX_ELEMENTS:,}, "
-                "the elements' names, a parameter's name or a type"
+                "a matrix's shape, the elements' names, a parameter's name or a type"
             )
         return Port(name, int(size), unit)
 
@@ -272,6 +300,11 @@ class Members:
         if event.phase is Phase.DERIVATIVE and not event.states:
             raise ConfigError(f'{title} names no state; write @derivative("x")')
         for name in event.states:
+            if name not in self.states and name in self.outputs:
+                raise ConfigError(
+                    f'{title} names "{name}", which is an output; a method cannot share a state\'s name, '
+                    "so write State(..., output=True)"
+                )
             if name not in self.states:
                 raise ConfigError(f'{title} names no state "{name}"; {suggest(str(name), self.states)}')
             if event.phase is Phase.DERIVATIVE:
@@ -301,6 +334,12 @@ class Members:
         return action
 
 
+def _bound(bound: Any, c: Any) -> Any:
+    if not isinstance(bound, str):
+        return bound
+    return to_si(bound, "*") if bound[:1] in "+-.0123456789" else c[bound]
+
+
 @dataclass(frozen=True)
 class Checker:
     """A constraint as a publish that fails."""
@@ -317,7 +356,7 @@ class Checker:
         values = list(result) if isinstance(result, list | tuple) or np.ndim(result) else [result]
         lower, upper, tolerance = self.constraint.lower, self.constraint.upper, self.constraint.tolerance
         bounds = [
-            np.broadcast_to(otherwise if bound is None else c[bound] if isinstance(bound, str) else bound, len(values))
+            np.broadcast_to(otherwise if bound is None else _bound(bound, c), len(values))
             for bound, otherwise in ((lower, -math.inf), (upper, math.inf))
         ]
         for i, (value, low, high) in enumerate(zip(values, *bounds, strict=True)):

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from types import MethodType
 from typing import Any, Generic, TypeVar, overload
 
-Size = int | Sequence[str] | str | type | Callable[[Any], Any] | None
-"""A count, the elements' names, a parameter's name, a function of the system, or the type of an abstract value."""
+Size = int | tuple[int, int] | Sequence[str] | str | type | Callable[[Any], Any] | None
+"""A count, a matrix's shape, the elements' names, a parameter's name, a function of the system, or an object's type."""
 Unit = str | Callable[[Any], str]
 Handler = Callable[[Any, Any], Any]
 """A method `(self, c)`."""
@@ -93,7 +93,7 @@ class Decorator(Generic[M]):
 def output(size: Handler, /) -> Output: ...
 @overload
 def output(
-    size: int | Sequence[str] | None = None, unit: Unit = "", *, name: str | None = None
+    size: int | tuple[int, int] | Sequence[str] | None = None, unit: Unit = "", *, name: str | None = None
 ) -> Decorator[Output]: ...
 @overload
 def output(*, size: Size, unit: Unit = "", name: str | None = None) -> Decorator[Output]: ...

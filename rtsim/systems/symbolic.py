@@ -16,6 +16,7 @@ from rtsim.systems.evaluation import SEED, TIME, Evaluation, Untraceable
 from rtsim.systems.events import Phase
 from rtsim.systems.flatten import Found, Leaf
 from rtsim.systems.members import Port
+from rtsim.systems.snapshot import left_unchanged
 from rtsim.systems.system import System
 
 T = TypeVar("T")
@@ -43,9 +44,12 @@ class Symbolic(Evaluation):
         return symbolic(np.array([self.graph.symbol(mark + name) for name in names], object).reshape(shape))
 
     def call(self, leaf: Leaf, member: str, source: Any, body: Callable[[], T]) -> T:
-        if leaf.is_users and (effect := read_method(source, leaf.system).effect):
-            raise Untraceable(leaf, member, *effect)
-        return super().call(leaf, member, source, body)
+        if not leaf.is_users:
+            return super().call(leaf, member, source, body)
+        reading = read_method(source, leaf.system)
+        if reading.effect:
+            raise Untraceable(leaf, member, *reading.effect)
+        return super().call(leaf, member, source, left_unchanged(reading.shared)(body))
 
 
 @contextmanager

@@ -6,7 +6,9 @@ A system holds parameters and declarations and never changes. What changes lives
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
+from rtsim.compiler.errors import adopt
 from rtsim.params import Param, Parameterized
 from rtsim.systems.ports import Input, Member, Output
 
@@ -22,6 +24,10 @@ class System(Parameterized):
     )
     debug = Param.boolean(default=False, description="Write a JSON record of the model at each of its steps.")
     debug_file = Param.file(default=None, description="The file that the records are added to; else stderr.")
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        adopt(cls.__module__)
 
     def declare(self) -> Mapping[str, Member]:
         """Members of this instance, by name, beside those of its class. A name may hold dots."""

@@ -80,7 +80,7 @@ class History:
         index = self._at(HEAD, 1, 0) - 1 - age
         index = index + size * (index < 0)
         values = [self._at(RINGS + i * size, size, index) for i in range(self.port.size or 1)]
-        return scalar(values[0]) if len(values) == 1 else array(values)
+        return scalar(values[0]) if len(values) == 1 else array(values).reshape(self.port.shape or -1)
 
 
 class View:
@@ -134,7 +134,9 @@ class View:
             return duplicate(value) if publishing and found.kind == "state" else value
         if found.element is not None:
             return scalar(value[found.element])
-        if found.kind != "parameter" and len(value) == 1:
+        if found.port.shape:
+            value = value.reshape(found.port.shape)
+        elif found.kind != "parameter" and len(value) == 1:
             return scalar(value[0])
         if isinstance(value, np.ndarray) and value.dtype.kind in "fO":
             return symbolic(value).copy() if self._evaluation.graph is not None else value.copy()
@@ -148,6 +150,8 @@ class View:
             return found
         if owners:
             raise ConfigError(f'"{label}" names an element of more than one vector; write c["{owners[0]}"]')
+        if label[0] != "_" and hasattr(members.system, label):
+            raise ConfigError(f'"{label}" is no input, state or parameter; write self.{label}, or declare it as one')
         known = {*self._leaf.names(_ORDER), *(label for port in ports for label in port.labels), "time", "dt"}
         raise ConfigError(f'{type(members.system).__name__} has no "{label}"; {suggest(label, known)}')
 

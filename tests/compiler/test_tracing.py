@@ -97,7 +97,8 @@ def test_plain_traced_compiled_and_differentiated_evaluation_agree(name):
         assert slopes(point) == pytest.approx(np.transpose(differences).ravel(), rel=1e-4, abs=1e-5)
 
 
-NUMERIC_UFUNCS = [u for u in UFUNCS if u not in (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert)]
+ON_BITS = (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.left_shift, np.right_shift)
+NUMERIC_UFUNCS = [u for u in UFUNCS if u not in ON_BITS]
 
 
 def test_every_ufunc_matches_numpy_on_special_values_too():

@@ -55,18 +55,19 @@ def assigns(self, c):
 @pytest.mark.parametrize(
     ("method", "reason"),
     [
-        (counts, "assigns to something"),
+        (counts, 'assigns to "calls"'),
         (stores, "assigns to something"),
-        (assigns, "assigns to something"),
+        (assigns, 'assigns to "last"'),
         (aliases, "calls append"),
-        (lambda self, c: self.note(), "assigns to something"),
+        (lambda self, c: self.note(), 'assigns to "calls"'),
         (lambda self, c: LOG.append(c.u) or 0, "calls append"),
         (lambda self, c: self.rng.normal(), "Generator.normal"),
         (lambda self, c: next(self.numbers), "uses a count"),
         (lambda self, c: random.random(), "Random.random"),
         (lambda self, c: print(end="") or 0, "print"),
         (lambda self, c: special.erf(c.time), "erf"),
-        (lambda self, c: zlib.crc32(f"{c.time:g}".encode()), "format"),
+        (lambda self, c: len(f"{c.time:g}"), "format"),
+        (lambda self, c: zlib.crc32(b""), "library"),
     ],
 )
 def test_what_tracing_would_lose_makes_a_python_model_and_the_report_says_why(method, reason):

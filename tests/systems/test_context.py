@@ -184,7 +184,7 @@ def test_a_wrong_declaration_is_refused(members, message):
         (lambda self, c: setattr(c, "speed", 1), "cannot be assigned"),
         (lambda self, c: np.eye(2), "shape \\(2, 2\\)"),
         (lambda self, c: "fast", "returns str"),
-        (lambda self, c: None, "returns NoneType"),
+        (lambda self, c: None, "returns nothing"),
         (lambda self, c: c.normal(), "only in an event"),
     ],
 )
