@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING
 from rtsim.lazy import lazy_names
 
 if TYPE_CHECKING:
+    from rtsim.testing.campaign.run import sweep
     from rtsim.testing.check import Check, CheckFailed
+    from rtsim.testing.live_rig import LiveRig, RigFault
+    from rtsim.testing.response.measure import bode
     from rtsim.testing.run import Run
     from rtsim.testing.trace import Trace
 
-__all__ = ["Check", "CheckFailed", "Run", "Trace"]
+__all__ = ["Check", "CheckFailed", "LiveRig", "RigFault", "Run", "Trace", "bode", "sweep"]
 __getattr__ = lazy_names(__name__)

@@ -112,12 +112,24 @@ def _swapped(config: pytest.Config, name: str | None, folder: Path) -> Path | No
         (config.getoption("rig"), config.invocation_params.dir),
     ):
         for swap in swaps or ():
-            old, equals, new = (part.strip() for part in swap.partition("="))
-            if not equals or not old.endswith(_RIG_ENDINGS):
-                found = base / swap
-            elif name and old in (name, Path(name).name):
+            old, new = _read_swap(swap)
+            if old is None or (name and old in (name, Path(name).name)):
                 found = base / new
     return found
+
+
+def _read_swap(swap: str) -> tuple[str | None, str]:
+    old, equals, new = (part.strip() for part in swap.partition("="))
+    return (old, new) if equals and old.endswith(_RIG_ENDINGS) else (None, swap)
+
+
+def check_swaps(session: pytest.Session) -> None:
+    """A misspelt name would leave the tests on the rig that was to be replaced, where they might well pass."""
+    named = {str(name) for item in session.items for marker in item.iter_markers("rig") for name in marker.args}
+    named |= {Path(name).name for name in named}
+    for old, _ in map(_read_swap, session.config.getoption("rig") or ()):
+        if old is not None and old not in named:
+            raise ConfigError(f'no selected test names the rig "{old}"; {suggest(old, named)}', Place(key="--rig"))
 
 
 def _chosen(config: pytest.Config, name: str, marker: Mapping[str, Any], folder: Path) -> tuple[Any, Path]:

@@ -41,12 +41,12 @@ def _onsets(judge: Judge, condition: Condition, rows: slice) -> Floats:
     if not isinstance(condition, Condition):
         raise ConfigError(f'{condition!r} is no event; make one as run["signal"].above(level), or run.event(text)')
     window = judge.run.time[rows]
-    same_clock = np.array_equal(condition.time, judge.run.time)
-    if not same_clock:
+    if not np.array_equal(condition.time, judge.run.time):
         raise ConfigError(f'"{condition.name}" is of another run; make it from the run that checks it')
     judge.plot.lines[condition.name] = window, condition.true[rows]
     judge.require_finite(f'the signal of "{condition.name}"', window, condition.true[rows])
-    return window[(np.diff(condition.true == 1, prepend=False) & (condition.true == 1))[rows]]
+    rises = np.diff(condition.true, prepend=0.0) == 1
+    return np.compress(rises[rows], window)
 
 
 def in_order(

@@ -33,7 +33,6 @@ Stimulus = Callable[[Client, int | None], int]
 ESTOP = "emergency stop"
 _LEAD_A_STIMULUS_S = 0.02
 _LONGEST_POLL_S = 0.05
-_HALTED_S = 2.0
 
 
 class RigFault(AssertionError):
@@ -98,7 +97,7 @@ class LiveRig:
         self._send(lambda client, tick: client.inject(target, kind, tick=tick, **settings), at)
 
     def estop(self) -> None:
-        """At once. The fault that it latches is expected."""
+        """At once. The fault that it latches needs no `expect_fault`."""
         self._start_clock()
         self.estops += 1
         with self._own.asking() as client:
@@ -225,10 +224,10 @@ class LiveRig:
             self._note_faults(until)
             if now["tick"] >= until:
                 return
+            if now["diverged"]:
+                raise RigFault(f"the rig cannot run on after its fault: {now['fault']}")
             if now["tick"] != seen:
                 seen, moved = now["tick"], time.monotonic()
-            elif now["fault"] and time.monotonic() - moved > _HALTED_S and "finite" in now["fault"]:
-                raise RigFault(f"the rig cannot run on after its fault: {now['fault']}")
             elif time.monotonic() - moved > self._limits.timeout + own.step_ns / 1e9:
                 raise own.invalid(f"stood still at {clock(own.seconds(seen))} for {lapse(self._limits.timeout)}")
             left = (until - seen) * own.step_ns / 1e9 / now["speed"] if now["speed"] else (nap := 1.5 * nap)

@@ -37,10 +37,12 @@ _SUITE: pytest.StashKey[Suite] = pytest.StashKey()
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("rtsim", "hardware-in-the-loop tests")
-    for name, (metavar, text) in (_LISTS | _SETTINGS).items():
-        many = name in _LISTS
-        group.addoption("--" + name.replace("_", "-"), metavar=metavar, help=text, action="append" if many else "store")
-        parser.addini(name, text, "linelist" if many else "string")
+    for name, (metavar, text) in _LISTS.items():
+        group.addoption("--" + name.replace("_", "-"), metavar=metavar, help=text, action="append")
+        parser.addini(name, text, "linelist")
+    for name, (metavar, text) in _SETTINGS.items():
+        group.addoption("--" + name.replace("_", "-"), metavar=metavar, help=text)
+        parser.addini(name, text)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -58,7 +60,7 @@ def rig(request: pytest.FixtureRequest) -> Iterator[LiveRig]:
 
     stash = request.config.stash
     if _SUITE not in stash:
-        stash[_SUITE] = Suite(request.config)
+        stash[_SUITE] = Suite(request.session)
     with stash[_SUITE].rig_for(request.node) as live:
         yield live
 

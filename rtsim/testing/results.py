@@ -73,7 +73,7 @@ class Results:
 
             try:
                 self._page.parent.mkdir(parents=True, exist_ok=True)
-                self._page.write_text(render(self._config.rootpath.name, self._tests), "utf-8", "replace")
+                self._page.write_text(render(str(self._config.rootpath), self._tests), "utf-8", "replace")
                 self._note = f"rig report: {self._page}"
             except OSError as error:
                 self._note = f"cannot write the rig report {self._page} ({error.strerror})"

@@ -18,27 +18,31 @@ from rtsim.params.errors import ConfigError
 from rtsim.service.client import Refused
 from rtsim.telemetry.plain import printable
 from rtsim.telemetry.reader import Log
-from rtsim.testing.arrangement import ATTACH, Limits, arrange, mode_of
+from rtsim.testing.arrangement import ATTACH, Limits, arrange, check_swaps, mode_of
 from rtsim.testing.bench import Bench
 from rtsim.testing.check import Check, Plot, draw
 from rtsim.testing.guard import Guard
-from rtsim.testing.live_rig import LiveRig, RigFault
+from rtsim.testing.live_rig import LiveRig
 from rtsim.testing.lock import Locks
 from rtsim.testing.results import INVALID, path_setting
 from rtsim.testing.witness import Invalid, Witness
 
 __tracebackhide__ = True
 
+_STEPPING = ("pause", "paused", "start", "running", "cancel")
+"""Events that tell only of the fixture's own work."""
 _MOST_CHECKS, _MOST_PLOTS, _MOST_EVENTS = 500, 20, 500
 _MOST_EMBEDDED_BYTES, _MOST_SHOWN_CHARACTERS = 4 << 20, 20_000
 
 
 class Suite:
-    def __init__(self, config: pytest.Config) -> None:
+    def __init__(self, session: pytest.Session) -> None:
+        config = session.config
         try:
             if not sys.platform.startswith("linux"):
                 raise ConfigError("the rig fixture needs Linux; here, check a Simulator with rtsim.testing.Run")
             mode_of(config)
+            check_swaps(session)
             self._limits = Limits.of(config)
         except ConfigError as error:
             pytest.exit(str(error), pytest.ExitCode.USAGE_ERROR)
@@ -72,9 +76,8 @@ class Suite:
 
     def _new_folder(self, item: pytest.Item) -> Path:
         name = re.sub(r"[^\w.-]+", "_", item.name, flags=re.ASCII)[:100].strip("_")
+        self._folder.mkdir(parents=True, exist_ok=True)
         for suffix in itertools.chain([""], map("-{}".format, itertools.count(2))):
-            with contextlib.suppress(FileExistsError):
-                self._folder.mkdir(parents=True, exist_ok=True)
             with contextlib.suppress(FileExistsError):
                 (folder := self._folder / (name + suffix)).mkdir()
                 break
@@ -84,7 +87,7 @@ class Suite:
         """After a test's body that raised nothing."""
         live = self._benches[item].live if item in self._benches else None
         if live and live.expected and not live.fault:
-            raise RigFault(f'a fault that matches "{live.expected.pattern}" was expected, and there was none')
+            pytest.fail(f'a fault that matches "{live.expected.pattern}" was expected, and there was none', False)
 
     def judge(self, item: pytest.Item, report: pytest.TestReport) -> None:
         bench = self._benches.get(item)
@@ -141,14 +144,15 @@ class Suite:
             return {}
         remains: dict[str, Any] = {"output": {role: _tail(each.output) for role, each in bench.processes.items()}}
         log = bench.folder / "rig.mcap"
-        if bench.mode != ATTACH and log.exists() and log.stat().st_size <= _MOST_EMBEDDED_BYTES:
+        whole = bench.mode != ATTACH and list(bench.folder.glob("rig*.mcap")) == [log]
+        if whole and log.stat().st_size <= _MOST_EMBEDDED_BYTES:
             remains["mcap"] = base64.b64encode(log.read_bytes()).decode()
         return remains
 
 
 def _from_log(witness: Witness, log: Log) -> dict[str, Any]:
     events = [event for event in log.events if witness.first <= event.tick <= witness.last]
-    told = [e for e in events if e.text not in ("pause", "paused", "start", "running")][:_MOST_EVENTS]
+    told = [e for e in events if e.text not in _STEPPING][:_MOST_EVENTS]
     where = f", ticks {witness.first} to {witness.last}" if witness.first else ""
     return {
         "log": f"{log.path}{where}",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -35,8 +36,8 @@ class Witness:
         self.troubles: list[str] = []
         self.answers = True
         self.now = self._at_first = self._at_last = self.client.status()
-        self.step_ns = round(self.now["period_us"] * 1e3)
-        self.since = self.first = self.last = self.now["tick"]
+        self.step_ns: int = round(self.now["period_us"] * 1e3)
+        self.since = self.first = self.last = int(self.now["tick"])
 
     def invalid(self, what: str) -> Invalid:
         self.troubles.append(f"the {self.role} {what}")
@@ -54,8 +55,13 @@ class Witness:
 
     def look(self) -> Message:
         """Raises Invalid if the rig has failed for a reason of its own."""
+        deadline = time.monotonic() + self._limits.timeout
         with self.asking() as client:
-            self.now = now = client.status()
+            while (now := client.status())["fault_pending"] and now["pids"]["executive"]:  # its text is on the way
+                if time.monotonic() > deadline:
+                    raise TimeoutError
+                time.sleep(0.002)
+        self.now = now
         if now["pids"]["executive"] is None or _TIMING_FAULT.match(now["fault"] or ""):
             raise self.invalid(f"stopped: {now['fault'] or 'its run is over'}")
         if now["pids"] != self._at_first["pids"]:
@@ -75,8 +81,11 @@ class Witness:
 
     def log(self, start: int, end: int) -> Log:
         with self.asking() as client:
-            newest = client.flush()
-        files = [McapReader(path) for path in _parts(Path(self._at_first["log"]), newest)]
+            client.flush()
+            oldest, newest = (Path(status["newest_log"]) for status in (self._at_first, client.status()))
+            if newest != oldest:  # it may have been begun only just now
+                client.flush()
+        files = [McapReader(path) for path in _parts(oldest, newest)]
         return Log(files, None, start * self.step_ns, end * self.step_ns)
 
     def assess(self, log: Log | None) -> tuple[dict[str, Any], Plot | None]:
@@ -111,7 +120,7 @@ class Witness:
 
     def _weigh(self, log: Log, figures: dict[str, Any]) -> Plot:
         limits, (lateness, work) = self._limits, log.read(_TIMING).values()
-        time = log.time - self.first * self.step_ns / 1e9
+        times = log.time - self.first * self.step_ns / 1e9
         late = lateness + work - self.step_ns / 1e9 / self.now["speed"]
         worst, overruns = int(np.argmax(late)), int(np.sum(late > 0))
         figures["overruns"] = overruns
@@ -119,14 +128,14 @@ class Witness:
             figures[name] = (np.percentile(values, [50, 99, 100]) * 1e6).tolist()
         if late[worst] > limits.max_lateness:
             self.invalid(
-                f"missed a deadline by {lapse(late[worst])} at {clock(time[worst])}; "
+                f"missed a deadline by {lapse(late[worst])} at {clock(times[worst])}; "
                 f"--rig-max-lateness allows {lapse(limits.max_lateness)}"
             )
         elif overruns > limits.max_overruns * len(late):
             self.invalid(
                 f"overran {overruns} of {len(late)} ticks; --rig-max-overruns allows {100 * limits.max_overruns:g} %"
             )
-        lines = {f"{self.role}: lateness": (time, lateness), "work": (time, work)}
+        lines = {f"{self.role}: lateness": (times, lateness), "work": (times, work)}
         return Plot(Unit("ms", 1e-3), lines, levels={"period": self.step_ns / 1e9})
 
 

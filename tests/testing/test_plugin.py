@@ -1,0 +1,331 @@
+"""The plugin, through real pytest runs of real rigs."""
+
+import base64
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import sys
+import textwrap
+from xml.etree import ElementTree
+
+import pytest
+
+import rtsim
+from rtsim.testing.lock import Locks
+from tests.view.browser import chromium, rtsim_process
+
+GENTLE = ["executive.priority=0", "executive.spin=0", "executive.hang_timeout=30", "telemetry.publish=false"]
+GENTLY = [f"--rig-{which}={setting}" for which in ("set", "companion-set") for setting in GENTLE]
+PATIENT = ["--rig-max-lateness=60s", "--rig-max-overruns=100%", "--rig-lead=2s", "--rig-timeout=120s"]
+SMALL = """
+format = 1
+[executive]
+priority = 0
+spin = 0
+max_catch_up = "1 min"
+[telemetry]
+publish = false
+[log]
+rotate_time = "300 ms"
+[model.level]
+type = "Constant"
+value = 1.0
+[trip.high]
+signal = "model.level.output"
+above = 100
+"""
+EXACT = """
+def test_stimuli_land_on_their_tick(rig):
+    rig.set("model.level.value", 2)
+    rig.set({"model.level.value": 3}, at="123 ms")
+    rig.inject("model.level.output", "bias", value=10, at="400 ms", duration="7 ms")
+    rig.set("model.level.value", 50, at="1 h")
+    rig.inject("model.level.output", "bias", value=0.5, at="600 ms")
+    level = rig.run_for("700 ms")["model.level.output"]
+    assert list(level.time) == [k / 1000 for k in range(700)]
+    assert list(level.values) == [2] * 123 + [3] * 277 + [13] * 7 + [3] * 193 + [3.5] * 100
+    assert rig.time == 0.7 and rig["model.level.value"] == 3
+    rig.set("model.level.value", 4)
+    assert rig.run_for("10 ms")["model.level.output"].stays_at(4.5, within=0) == 0
+    assert rig.wait_until(lambda run: run["model.level.output"].above(4), timeout="1 s") >= 0.71
+    assert rig.history()["model.level.output"].reaches(13) == 0.4
+    with pytest.raises(AssertionError, match="timed out"):
+        rig.wait_until(lambda run: run["model.level.output"].above(5), timeout="120 ms")
+    with pytest.raises(ValueError, match="has passed"):
+        rig.disarm(at="1 ms")
+    rig.expect_fault("high")
+    rig.set("model.level.value", 200)
+    rig.run_for("5 ms")
+"""
+PYTEST = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "-p", "no:hypothesispytest"]
+
+
+@pytest.fixture
+def run_pytest(tmp_path):
+    def run(*arguments):
+        done = subprocess.run(
+            [*PYTEST, *map(str, arguments)], cwd=tmp_path, capture_output=True, text=True, timeout=280
+        )
+        return done.returncode, done.stdout + done.stderr
+
+    return run
+
+
+@pytest.fixture
+def write(tmp_path):
+    (tmp_path / "small.toml").write_text(SMALL)
+    head = 'import os, pathlib, signal, time, pytest\npytestmark = pytest.mark.rig("small.toml")\n'
+    return lambda body: (tmp_path / "test_it.py").write_text(head + textwrap.dedent(body))
+
+
+@pytest.fixture
+def daemon(tmp_path, wait_for):
+    def connect():
+        try:
+            return rtsim.Client(tmp_path / "control")
+        except rtsim.ConfigError:
+            return None
+
+    @contextlib.contextmanager
+    def start(rig):
+        gently = [f"--set={setting}" for setting in (*GENTLE, "executive.max_catch_up=60")]
+        with rtsim_process(tmp_path, "daemon", rig, "--control=control", "--duration=280s", *gently):
+            with wait_for(connect, 250) as client:
+                wait_for(lambda: client.status()["state"] == "running")
+                yield client
+
+    return start
+
+
+def test_it_is_silent_and_light_where_no_test_uses_it(tmp_path, run_pytest):
+    body = "import sys\ndef test(): assert not {'numpy', 'numba', 'pint', 'zmq'} & set(sys.modules)"
+    (tmp_path / "test_it.py").write_text(body)
+    status, output = run_pytest("-q")
+    assert status == 0 and len(output.splitlines()) == 2, output
+    assert not (tmp_path / "runs").exists()
+
+
+def test_it_loads_as_from_a_wheel_whose_modules_pytest_rewrites(tmp_path):
+    (tmp_path / "test_it.py").write_text("def test():\n    from rtsim.testing import Run")
+    code = "import pytest; pytest.main(['-q', '-p', 'rtsim', '-p', 'no:cacheprovider'])"
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
+    assert "1 passed" in done.stdout, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("mode", ["fast", "realtime"])
+def test_the_example_suite_passes(mode, configs, run_pytest):
+    status, output = run_pytest(
+        configs / "tests", f"--rig-mode={mode}", *GENTLY, *PATIENT, "--rig-set=executive.max_catch_up=60"
+    )
+    assert status == 0 and "3 passed" in output, output
+
+
+def test_the_example_suite_passes_attached(configs, run_pytest, daemon):
+    with daemon(configs / "tests/arm.toml") as client:
+        status, output = run_pytest(configs / "tests", "--rig-mode=attach", *PATIENT)
+        assert status == 0 and "3 passed" in output, output
+        assert (client.status()["armed"], client.status()["fault"]) == (False, None)
+
+
+def test_the_example_passes_against_emulated_devices(configs, run_pytest):
+    rigs = f"--rig=arm.toml={configs}/tests/arm_wired.toml", f"--rig-bench={configs}/demo_bench.toml"
+    devices = [f"--rig-set=device.{key}=10" for key in ("ahrs.timeout", "drive.timeout", "drive.watchdog")]
+    options = configs / "tests", "-k", "holds", *rigs, *GENTLY, *devices
+    status, output = run_pytest(*options)
+    assert status == 1 and "give --rig-mode=realtime" in output, output
+    status, output = run_pytest(*options, "--rig-mode=realtime", "--rig-max-overruns=100%", "--rig-max-lateness=30ms")
+    if status == 75:
+        pytest.skip("this machine stalled for longer than the loop can bear")
+    assert status == 0 and "1 passed" in output, output
+
+
+def test_the_example_finds_a_planted_bug(configs, run_pytest, tmp_path):
+    status, output = run_pytest(configs / "tests", "-k", "holds", f"--rig={configs}/tests/arm_with_a_bug.toml")
+    assert status == 1
+    assert re.search(r"elbow.position does not settle to 30 deg within 1 deg by 1.5 s: it is 27\.\d+ deg at", output)
+    (plot,) = tmp_path.glob("runs/*/*/failure.png")
+    assert str(plot) in output and plot.read_bytes().startswith(b"\x89PNG")
+
+
+def test_one_test_sees_the_same_ticks_in_every_mode_and_leaves_a_daemon_as_it_was(write, run_pytest, daemon):
+    write(EXACT)
+    for mode in ("fast", "realtime"):
+        status, output = run_pytest(f"--rig-mode={mode}", *PATIENT)
+        assert status == 0, output
+    with daemon("small.toml") as client:
+        status, output = run_pytest("--rig-control=control", *PATIENT)
+        assert status == 0, output
+        assert client.get("model.level") == {"model.level.output": 1, "model.level.value": 1}
+        assert (client.status()["armed"], client.status()["state"]) == (False, "running")
+
+
+def test_a_stalled_rig_is_invalid_whatever_the_checks_say(write, run_pytest, tmp_path):
+    write("""
+        def stall(rig, seconds):
+            rig.run_for("50 ms")
+            os.kill(pid := rig.status()["pids"]["executive"], signal.SIGSTOP)
+            if seconds:
+                time.sleep(seconds)
+                os.kill(pid, signal.SIGCONT)
+            return rig.run_for("400 ms")["model.level.output"]
+
+        def test_would_pass(rig):
+            stall(rig, 0.3).stays_at(1, within=0)
+
+        @pytest.mark.xfail
+        def test_would_fail(rig):
+            stall(rig, 0.3).stays_at(2, within=0)
+
+        def test_never_wakes(rig):
+            stall(rig, None)
+    """)
+    options = "--rig-mode=realtime", "--rig-max-lateness=200ms", "--rig-max-overruns=100%", "--rig-timeout=5s"
+    status, output = run_pytest(*options, "--junitxml=junit.xml", "--rig-report=report.html", "-n", "1")
+    assert status == 75 and re.search(r"=+ 3 invalid in ", output), output
+    assert "the rig missed a deadline by" in output and "the rig stood still at" in output
+    suite = ElementTree.parse(tmp_path / "junit.xml").find("testsuite")
+    assert [suite.get(key) for key in ("tests", "errors", "failures", "skipped")] == ["3", "3", "0", "0"]
+    assert [error.get("type") for error in suite.iter("error")] == ["invalid"] * 3
+    assert "<b>3</b> invalid" in (tmp_path / "report.html").read_text()
+
+
+def test_the_controller_is_started_watched_and_ended_and_the_report_tells_all(write, run_pytest, tmp_path):
+    (tmp_path / "controller.py").write_text(
+        textwrap.dedent("""
+            import os, sys, time, rtsim
+            rtsim.Client(os.environ["RTSIM_CONTROL"]).set({"model.level.value": 7})
+            print("<script>alert(1)</script> up", os.getpid())
+            while not os.path.exists("die"):
+                time.sleep(0.02)
+            sys.exit(3)
+        """)
+    )
+    write("""
+        controlled = pytest.mark.rig("small.toml", controller="python controller.py", ready="up")
+
+        @controlled
+        @pytest.mark.parametrize("name", ["<img src=x>"])
+        def test_runs(rig, name):
+            rig.run_for("20 ms")["model.level.output"].stays_at(7, within=0)
+            pathlib.Path("pid").write_text(rig.controller.output.split()[-1])
+
+        @controlled
+        def test_dies(rig):
+            pathlib.Path("die").touch()
+            rig.run_for("60 s")
+
+        def test_trips(rig):
+            rig.set("model.level.value", 101, at="30 ms")
+            rig.run_for("31 ms")
+
+        def test_does_not_trip(rig):
+            rig.expect_fault()
+            rig.run_for("31 ms")
+    """)
+    status, output = run_pytest(*PATIENT, "--rig-report=report.html", "--rig-set=log.rotate_time=1 h")
+    assert status == 1 and "3 failed, 1 passed" in output, output
+    for text in ("the controller exited with status 3", "the rig faulted at 0.03 s", "and there was none", "</script>"):
+        assert text in output
+    with pytest.raises(ProcessLookupError):
+        os.kill(int((tmp_path / "pid").read_text()), 0)
+    with chromium() as browser, browser.new_page() as page:
+        page.goto((tmp_path / "report.html").as_uri())
+        assert page.locator(".counts").inner_text().split() == ["3", "failed", "0", "invalid", "1", "passed"]
+        passed = page.locator(".test.passed")
+        for text in ("test_runs[<img src=x>]", "<script>alert(1)</script> up", "stays within 0 of 7"):
+            assert text in passed.text_content()
+        assert not page.locator("script").count()
+        assert passed.locator("img").evaluate_all("all => all.map(image => image.naturalWidth > 0)") == [True] * 2
+        saved = passed.locator("a").get_attribute("href").partition(",")[2]
+    (tmp_path / "saved.mcap").write_bytes(base64.b64decode(saved))
+    assert rtsim.read_log(tmp_path / "saved.mcap")["model.level.output"][0] == 7
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_daemon_is_locked_and_is_disarmed_however_pytest_ends(number, write, run_pytest, daemon, tmp_path, wait_for):
+    write("""
+        def test(rig):
+            rig.run_for("10 ms")
+            pathlib.Path("running").touch()
+            time.sleep(200)
+    """)
+    options = "--rig-control=control", *PATIENT
+    with daemon("small.toml") as client:
+        restore = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.default_int_handler)}
+        with subprocess.Popen([*PYTEST, *options], cwd=tmp_path, stdout=subprocess.DEVNULL, **restore) as first:
+            try:
+                wait_for((tmp_path / "running").exists)
+                if number == signal.SIGINT:
+                    status, output = run_pytest(*options, "--rig-lock-timeout=0.2s")
+                    assert status == 1 and f"locked: another test run (process {first.pid})" in output, output
+                assert client.status()["armed"]
+            finally:
+                first.send_signal(number)
+        wait_for(lambda: not client.status()["armed"])
+
+
+def test_somebody_elses_emergency_stop_ends_the_run_and_stays_latched(write, run_pytest, daemon):
+    write("""
+        import rtsim
+
+        def test_first(rig):
+            rig.expect_fault()
+            rig.run_for("10 ms")
+            rtsim.Client("control").estop()
+            rig.run_for("10 ms")
+
+        def test_second(rig):
+            pass
+    """)
+    with daemon("small.toml") as client:
+        status, output = run_pytest("--rig-control=control", *PATIENT)
+        assert status == 2 and "somebody pressed the emergency stop" in output and "1 passed" in output, output
+        assert client.status()["fault"] == "emergency stop"
+
+
+def test_a_controller_rig_drives_the_rig_through_its_emulated_devices(configs, write, run_pytest):
+    write(f"""
+        @pytest.mark.rig("{configs}/demo_bench.toml", controller="{configs}/tests/arm_wired.toml")
+        def test(rig):
+            assert rig.mode == "realtime"
+            rig.expect_fault("controller faulted")  # a stall may upset the loop sooner
+            rig.wait_until(lambda run: run["motor.elbow.command"].above("0.01 N*m"), timeout="60 s")
+            rig.inject("encoder.elbow.position", "force", value="170 deg")
+            rig.wait_until(lambda run: rig.fault is not None, timeout="60 s")
+    """)
+    devices = [f"--rig-companion-set=device.{key}=10" for key in ("ahrs.timeout", "drive.timeout", "drive.watchdog")]
+    status, output = run_pytest(*GENTLY, *PATIENT, *devices, "--rig-companion-set=model.target.value=0.3")
+    assert status == 0, output
+
+
+def test_a_lock_is_all_or_nothing(tmp_path):
+    a, b = (str(tmp_path / name) for name in "ab")
+    first, second, third = (Locks(0, print) for _ in range(3))
+    first.take([b])
+    with pytest.raises(rtsim.ConfigError, match="locked"):
+        second.take([a, b])
+    first.release()
+    third.take([a, b])
+    third.release()
+
+
+def test_mistakes_get_a_message_and_no_traceback(write, run_pytest, tmp_path):
+    write("""
+        @pytest.mark.rig("absent.toml")
+        def test_no_file(rig): pass
+
+        @pytest.mark.rig("small.toml", controler="x")
+        def test_typo(rig): pass
+
+        @pytest.mark.rig("small.toml", set=["model.level.valeu=1"])
+        def test_bad_key(rig): pass
+    """)
+    status, output = run_pytest()
+    assert status == 1 and "3 errors" in output and "Traceback" not in output and "rtsim/testing" not in output, output
+    assert "absent.toml" in output and 'did you mean "controller"' in output and 'did you mean "value"' in output
+    for option in ("--rig-mode=fats", "--rig-max-lateness=3kg", "--rig=smal.toml=x.toml", "--rig-report=small.toml"):
+        status, output = run_pytest(option)
+        assert status == 4 and option.partition("=")[0] in output, output
+    assert (tmp_path / "small.toml").read_text() == SMALL
