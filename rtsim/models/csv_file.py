@@ -61,7 +61,7 @@ class Column:
             one, zero = (to_si(f"{number} {self.written_unit}", unit) for number in (1, 0))
         except ConfigError as error:
             raise ConfigError(error.problems[0].message, Place(self.file, self.header_line, self.name)) from None
-        return values * (one - zero) + zero
+        return np.asarray(values * (one - zero) + zero)
 
     def _number(self, line: int, cell: str) -> float:
         text = cell.replace("\u2212", "-")

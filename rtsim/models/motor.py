@@ -290,7 +290,8 @@ class Motor(OnJoint):
 
     def _drive(self, c: View) -> Drive:
         demand = np.where(c.enabled, np.where(c.runaway, c.runaway, self._commanded(c)), self._safe(c))
-        available, voltage = self._limited(c, demand), None
+        available = self._limited(c, demand)
+        voltage: Any = None
         if self.resistance:
             voltage = c.resistance * available / self._per_ampere(c) + self._per_ampere(c) * c.velocity
         if self.supply_voltage:

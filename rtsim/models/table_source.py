@@ -100,4 +100,4 @@ class Table(System):
 
 
 def _pick(numbers: np.ndarray, index: Any) -> Any:
-    return Lookup(numbers)[index] if is_traced(index) else numbers[int(index)]
+    return Lookup(numbers.tolist())[index] if is_traced(index) else numbers[int(index)]

@@ -59,7 +59,9 @@ class Snapshot:
         stored = [self._relocated(override, root) for override in self.overrides]
         if not trusted:
             _refuse_code(_with_expansions(read_document(path, stored)))
-        document = _with_expansions(read_document(path, [*stored, *overrides]))
+        changed = read_document(path, [*stored, *overrides])
+        _refuse_new_arguments(read_document(path, stored), changed)
+        document = _with_expansions(changed)
         return (_at_home(document, root, home.absolute().parent) if home else document), path, stored
 
     def _lay_out(self) -> Path:
@@ -144,6 +146,14 @@ def _with_expansions(document: Table) -> Table:
             new.entries["search"] = table.entries["search"]._replace(value=kept)
             document = _replaced(document, keys, new)
     return document
+
+
+def _refuse_new_arguments(stored: Table, changed: Table) -> None:
+    before = {keys: table.to_dict().get("arguments") for keys, table, _ in _robots(stored)}
+    for keys, table, file in _robots(changed):
+        if expansion_path(file).is_file() and table.to_dict().get("arguments") != before.get(keys):
+            message = "the xacro file was stored already expanded; give new arguments to the rig that it came from"
+            raise ConfigError(message, table.place("arguments"))
 
 
 def _refuse_code(document: Table) -> None:

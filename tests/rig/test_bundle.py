@@ -55,6 +55,8 @@ def test_a_snapshot_of_a_xacro_robot_needs_neither_its_files_nor_trust(load, tmp
     for path in rig.sources:
         path.unlink(missing_ok=True)
     assert final_angle(rtsim.Rig.from_snapshot(snapshot)) == final_angle(rig)
+    with pytest.raises(rtsim.ConfigError, match="already expanded"):
+        rtsim.Rig.from_snapshot(snapshot, overrides=["plant.arguments.mass=3"])
 
 
 def test_a_snapshot_holds_a_table_from_another_folder_and_the_visual_mesh_that_makes_contact(tmp_path):
