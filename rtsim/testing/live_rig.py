@@ -229,9 +229,17 @@ class LiveRig:
             if now["tick"] != seen:
                 seen, moved = now["tick"], time.monotonic()
             elif time.monotonic() - moved > self._limits.timeout + own.step_ns / 1e9:
-                raise own.invalid(f"stood still at {clock(own.seconds(seen))} for {lapse(self._limits.timeout)}")
+                raise self._standstill(f"at {clock(own.seconds(seen))} for {lapse(self._limits.timeout)}")
             left = (until - seen) * own.step_ns / 1e9 / now["speed"] if now["speed"] else (nap := 1.5 * nap)
             time.sleep(min(max(left, 0.001), _LONGEST_POLL_S))
+
+    def _standstill(self, when: str) -> Exception:
+        """A tick that serves commands and does not move on is waiting for the other end of a lockstep."""
+        if self.controller and self._own.now["state"] == "running":
+            with self._own.asking() as client:
+                client.flush()
+            return RigFault(f"the controller did not answer: the rig waited {when}")
+        return self._own.invalid(f"stood still {when}")
 
     def _note_faults(self, until: int) -> None:
         own, faults = self._own, []

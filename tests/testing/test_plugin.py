@@ -91,10 +91,10 @@ def daemon(tmp_path, wait_for):
     @contextlib.contextmanager
     def start(rig):
         gently = [f"--set={setting}" for setting in (*GENTLE, "executive.max_catch_up=60")]
-        with rtsim_process(tmp_path, "daemon", rig, "--control=control", "--duration=280s", *gently):
-            with wait_for(connect, 250) as client:
-                wait_for(lambda: client.status()["state"] == "running")
-                yield client
+        process = rtsim_process(tmp_path, "daemon", rig, "--control=control", "--duration=280s", *gently)
+        with process, wait_for(connect, 250) as client:
+            wait_for(lambda: client.status()["state"] == "running")
+            yield client
 
     return start
 
@@ -298,6 +298,33 @@ def test_a_controller_rig_drives_the_rig_through_its_emulated_devices(configs, w
     devices = [f"--rig-companion-set=device.{key}=10" for key in ("ahrs.timeout", "drive.timeout", "drive.watchdog")]
     status, output = run_pytest(*GENTLY, *PATIENT, *devices, "--rig-companion-set=model.target.value=0.3")
     assert status == 0, output
+
+
+def test_a_controller_in_lockstep_runs_unpaced_and_is_to_blame_when_it_hangs(write, run_pytest, tmp_path):
+    (tmp_path / "echo.py").write_text(
+        textwrap.dedent("""
+            import msgpack, time, zmq
+            socket = zmq.Context().socket(zmq.PAIR)
+            socket.connect("ipc://link")
+            print("up")
+            for count in range(500):
+                socket.recv()
+                socket.send(msgpack.packb({"device.pc.echo": count / 1000}))
+            time.sleep(200)
+        """)
+    )
+    write("""
+        @pytest.mark.rig("small.toml", controller="python echo.py", ready="up")
+        def test(rig):
+            assert rig.mode == "fast"
+            rig.run_for("300 ms")["device.pc.echo"].follows(lambda t: t - 0.001, within=1e-9, start="1 ms")
+            rig.run_for("300 ms")
+    """)
+    with (tmp_path / "small.toml").open("a") as file:
+        file.write(f'[device.pc]\ndriver = "zmq"\nrole = "emulate"\nport = "ipc://{tmp_path}/link"\n')
+        file.write('listen = true\nlockstep = true\nreceive = ["echo"]\n')
+    status, output = run_pytest("--rig-timeout=8s")
+    assert status == 1 and "the controller did not answer: the rig waited at 0.501 s" in output, output
 
 
 def test_a_lock_is_all_or_nothing(tmp_path):
