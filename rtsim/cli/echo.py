@@ -45,17 +45,13 @@ def echo(
 ) -> None:
     """Print a rig's telemetry as JSON, one message a line."""
     from rtsim.telemetry import wire
-    from rtsim.telemetry.names import choose
     from rtsim.telemetry.plain import strict_json
     from rtsim.telemetry.subscriber import Subscriber
 
-    started, printed, checked, waiting = time.monotonic(), 0, None, False
+    started, printed, waiting = time.monotonic(), 0, False
     with Subscriber(address, patterns or None, key, server_key) as subscriber:
         while printed != count:
             message = subscriber.receive(0.2)
-            if subscriber.info and subscriber.info is not checked:
-                checked = subscriber.info
-                choose(checked.signals, patterns or None)
             silent = min(subscriber.age, time.monotonic() - started)
             if timeout is not None and message is None and silent > timeout:
                 logging.getLogger("rtsim").error("%s", subscriber.why_silent())

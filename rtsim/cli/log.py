@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import os
 import tempfile
@@ -61,12 +62,15 @@ def _producing(output: Path, endings: Collection[str], force: bool | None) -> It
 
 
 def _read_rows(logs: list[Path], signals: list[str] | None, start: str | None, end: str | None) -> Log:
+    from rtsim.telemetry.plain import printable
     from rtsim.telemetry.reader import read_log
 
     log = read_log(logs, signals or None, start, end)
     if not len(log):
         where = f" in that time; they run from {log.span[0]:g} s to {log.span[1]:g} s" if log.span else ""
         raise ConfigError(f"the log has no rows{where}", Place(str(log.path)))
+    if end is None and (following := log.closing.get("next")):
+        logging.getLogger("rtsim").warning("the run goes on in %s, which is not read", printable(following))
     return log
 
 
@@ -77,7 +81,9 @@ def info(logs: Logs, as_json: Annotated[bool, typer.Option("--json", help="Print
     from rtsim.telemetry.plain import strict_json
     from rtsim.telemetry.reader import read_log
 
-    found = overview(read_log(logs))
+    log = read_log(logs)
+    with progress_bar("checking") as log.on_progress:
+        found = overview(log)
     print(strict_json(found) if as_json else "\n".join(overview_lines(found)))
 
 
@@ -138,7 +144,8 @@ def recover(log: Annotated[Path, typer.Argument(help="It is left as it is.")], o
     source = Log([McapReader(log)])
     with _producing(output, (".mcap",), None) as path, progress_bar("recovering") as progress:
         recover.recover(source, path, progress)
-    print(f"{len(Log([McapReader(output)]))} rows")
+    copy = Log([McapReader(output)])
+    print("; ".join(filter(None, [f"{len(copy)} rows", copy.describe_loss()])))
 
 
 @app.command()

@@ -1,7 +1,8 @@
 """Turns a telemetry stream into logs, one for each run of the rig.
 
 Each topic is logged at the rate at which it is published, under the rig's own ticks. Where a topic's message was lost
-its signals are NaN, and where all were the rows are missing.
+its signals are NaN, and where all were the rows are missing. A rig that pauses or ends sends a sample between two of
+its regular ones. That has no row, so its extremes join those of the next.
 """
 
 from __future__ import annotations
@@ -43,24 +44,46 @@ class Capture:
         self._divisors = {topic: divisor(rates[topic], info) for topic in topics}
         self._tick, self._row = -1, np.full(column, np.nan)
         self._heard: set[str] = set()
+        self._fastest, self._period = min(self._divisors.values(), default=1), -1
+        self._last_ticks = dict.fromkeys(topics, -1)
+        self._between: dict[str, Message] = {}
 
     def take(self, message: Message) -> None:
         """The last tick stays open, as more of its topics may follow."""
         if message.topic == wire.EVENT:
             self.recorder.event(message.tick, message["kind"], message["text"], **message["data"])
-        elif message.has_signals and message.tick >= self._tick:
-            if message.tick > self._tick:
-                self._end_row(only_if_whole=self.rows == 0)
-            self._tick = message.tick
-            self._heard.add(message.topic)
-            for prefix, values in zip(self._prefixes, (message.values, message.min, message.max), strict=False):
-                for name, value in values.items():
-                    if signal := self._signals.get(prefix + name):
-                        self._row[signal.columns] = value
+        elif message.tick > (last := self._last_ticks.get(message.topic, message.tick)) and message.tick >= self._tick:
+            self._last_ticks[message.topic], every = message.tick, self._divisors[message.topic]
+            if earlier := self._between.pop(message.topic, None):
+                low = {name: np.minimum(value, earlier.min[name]) for name, value in message.min.items()}
+                high = {name: np.maximum(value, earlier.max[name]) for name, value in message.max.items()}
+                message = replace(message, min=low, max=high)
+            if message.tick // every == last // every:
+                self._between[message.topic] = message
+            else:
+                self._place(message)
 
     def close(self) -> None:
+        """The extremes of a run's last ticks, which may be why it ended, get the row that would have come next."""
         self._end_row(only_if_whole=True)
+        if len(self._prefixes) > 1:
+            following = (self._tick // self._fastest + 1) * self._fastest
+            for topic, message in self._between.items():
+                if following % self._divisors[topic] == 0:
+                    self._place(replace(message, tick=following, values={}))
+            self._end_row(only_if_whole=False)
+        self._between = {}
         self.recorder.close()
+
+    def _place(self, message: Message) -> None:
+        if message.tick > self._tick:
+            self._end_row(only_if_whole=self.rows == 0)
+        self._tick = message.tick
+        self._heard.add(message.topic)
+        for prefix, values in zip(self._prefixes, (message.values, message.min, message.max), strict=False):
+            for name, value in values.items():
+                if signal := self._signals.get(prefix + name):
+                    self._row[signal.columns] = value
 
     def _end_row(self, only_if_whole: bool) -> None:
         """Recording can start and end among one tick's messages, which is no loss."""
@@ -68,5 +91,6 @@ class Capture:
         if self._heard and (due <= self._heard or not only_if_whole):
             ticks = np.array([self._tick])
             self.recorder.write(Rows(ticks, ticks * self._info.step_ns, self._row[None]))
-            self.rows += 1
+            self.rows += self._tick // self._fastest > self._period
+            self._period = self._tick // self._fastest
         self._row, self._heard = np.full_like(self._row, np.nan), set()

@@ -7,6 +7,14 @@ from typing import Any, Self
 
 PREAMBLE = b"\x00\x01\x00\x00"
 
+_XYZ = "float64 x\nfloat64 y\nfloat64 z"
+COMMON_TYPES = {
+    "std_msgs/Header": "builtin_interfaces/Time stamp\nstring frame_id",
+    "builtin_interfaces/Time": "int32 sec\nuint32 nanosec",
+    "geometry_msgs/Vector3": _XYZ,
+    "geometry_msgs/Quaternion": _XYZ + "\nfloat64 w",
+}
+
 
 def schema_text(fields: str, dependencies: dict[str, str]) -> str:
     return "\n".join([fields, *(f"{'=' * 80}\nMSG: {name}\n{text}" for name, text in dependencies.items())]) + "\n"

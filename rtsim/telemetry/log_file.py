@@ -36,10 +36,10 @@ class _Group:
 
 
 class LogFile:
-    """Any method may raise OSError, after which the file is still sound."""
+    """Any method may raise OSError, after which the file is still sound. `shapes` is the message for /scene."""
 
-    def __init__(self, path: Path, settings: LogSettings, info: RunInfo, part: int) -> None:
-        self._info = info
+    def __init__(self, path: Path, settings: LogSettings, info: RunInfo, part: int, shapes: bytes | None) -> None:
+        self._info, self._unwritten_shapes = info, shapes
         self._last_ns = 0
         groups = settings.groups(info)
         self.writer = McapWriter(path, settings.compress)
@@ -49,7 +49,7 @@ class LogFile:
             self._journal = self.writer.channel(layout.JOURNAL, *layout.JOURNAL_SCHEMA)
             self._groups = [self._declare(every, groups[every], every == min(groups)) for every in sorted(groups)]
             self._robot = None
-            if info.scene and settings.transform_rate:
+            if shapes:
                 self._robot = RobotChannels(self.writer, info, divisor(settings.transform_rate, info))
             for name, content in info.sources.items():
                 self.writer.attachment(str(name), layout.SOURCE, content)
@@ -90,6 +90,10 @@ class LogFile:
     def write_rows(self, rows: Rows) -> None:
         """The fastest signals go last, so a file cut anywhere has all that belongs to the rows it has."""
         if self._robot:
+            if self._unwritten_shapes:
+                before = self.writer.size
+                self._robot.write_fixed(int(rows.times_ns[0]), self._unwritten_shapes)
+                self._unwritten_shapes, self.opening_size = None, self.opening_size + self.writer.size - before
             self._robot.write(rows)
         for group in reversed(self._groups):
             due = rows if group.divisor == 1 else rows[rows.due(group.divisor, group.last_tick)]

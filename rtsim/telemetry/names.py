@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
-from rtsim.params.errors import NOWHERE, ConfigError, Place, suggest
+from rtsim.params.errors import NOWHERE, ConfigError, Place, Problems, suggest
 from rtsim.systems.signal import Signal
 
 
@@ -27,6 +27,15 @@ def choose(signals: Sequence[Signal], patterns: Iterable[str] | None, place: Pla
             raise ConfigError(f'no signal matches "{pattern}"; {suggest(pattern, known)}', place)
         chosen |= found
     return list(chosen.values())
+
+
+def choose_known(signals: Sequence[Signal], patterns: Iterable[str]) -> tuple[list[Signal], list[str]]:
+    """For a viewer, which must stay up: the signals that match, and a message for each pattern that matches none."""
+    found, problems = [], Problems()
+    for pattern in patterns:
+        with problems.gather():
+            found += choose(signals, pattern)
+    return list(dict.fromkeys(found)), [str(problem) for problem in problems.found]
 
 
 def topic_of(name: str) -> str:

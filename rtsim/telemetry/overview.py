@@ -1,4 +1,4 @@
-"""A log at a glance, as data and as text. It reads the events, and no rows but those around a gap."""
+"""A log at a glance, as data and as text. It checks every chunk, so that it tells of damage too."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ _LISTED = 20
 
 
 def overview(log: Log) -> dict[str, Any]:
+    log.verify()
     info = log.info
     return {
         "files": [str(file.path) for file in log.files],
@@ -21,6 +22,7 @@ def overview(log: Log) -> dict[str, Any]:
         "format": layout.FORMAT,
         "part": log.part,
         "complete": log.complete,
+        "damaged": bool(log.damaged) or any(file.skipped_ns is not None for file in log.files),
         "rig": info.name,
         "run_id": info.run_id,
         "started": datetime.fromtimestamp(info.started).astimezone().isoformat(" ", "seconds"),
@@ -42,6 +44,7 @@ def overview(log: Log) -> dict[str, Any]:
 def overview_lines(found: dict[str, Any]) -> Iterator[str]:
     span = ", from {:.9g} s to {:.9g} s".format(*found["span"]) if found["span"] else ""
     condition = "finished" if found["complete"] else "CUT SHORT, or still being written"
+    condition += ", DAMAGED" if found["damaged"] else ""
     missing = [f"ticks {start} to {end - 1}" for start, end in found["gaps"]]
     if found["first_loss"] is not None:
         missing = [*missing[:_LISTED], f"it cannot be replayed past tick {found['first_loss']}"]

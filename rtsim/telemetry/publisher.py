@@ -69,7 +69,8 @@ class Publisher:
         self._sent_at: dict[str, float] = dict.fromkeys((wire.INFO, wire.RUN, wire.MESH), -math.inf)
         self._history: deque[Event] = deque(maxlen=100)
         self._meshes: Iterator[tuple[str, bytes]] = iter(())
-        self._newcomer = self._meshes_asked = False
+        self._newcomer = self._meshes_asked = self._owed_last_row = False
+        self._status_tick = 0
         self._tick, self._state, self._written_at = 0, "starting", time.monotonic()
         self._announcement: discovery.Announcement | None = None
         if settings.publish:
@@ -143,8 +144,13 @@ class Publisher:
         if greeting or now - self._sent_at[wire.INFO] >= INFO_EVERY_S:
             self._sent_at[wire.INFO] = now
             self._send(wire.INFO, self._summary())
-        if self._state != "running":  # no more rows are coming, so the last one is worth seeing
-            self._flush(again=greeting)
+        self._owed_last_row |= greeting
+        if self._state == "running":
+            self._owed_last_row = False
+        elif self._tick == self._status_tick:  # no more rows are coming, so the last one is worth seeing
+            self._flush(again=self._owed_last_row)
+            self._owed_last_row = False
+        self._status_tick = self._tick
         self._send(wire.STATUS, status)
         self._send_a_mesh(now)
 

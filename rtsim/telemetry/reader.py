@@ -87,6 +87,8 @@ def read_log(
                 '%s was cut short or is still being written; reading what is there ("rtsim log recover" mends it)',
                 file.path,
             )
+    if loss := log.describe_loss():
+        _log.warning("%s: %s", log.path, loss)
     return log
 
 
@@ -233,6 +235,20 @@ class Log:
                 gaps.append(Gap(int(periods[at] + 1) * group.divisor, int(periods[at + 1]) * group.divisor))
             last = periods[-1]
         return gaps
+
+    def describe_loss(self) -> str | None:
+        if self.gaps:
+            count, first = sum(end - start for start, end in self.gaps), self.gaps[0].start / self.info.rate
+            return f"{count} ticks are missing, the first at {first:g} s"
+        marked = next((event for event in self.events if event.kind == layout.GAP), None)
+        return None if marked is None else f"data were lost from {marked.time:g} s: {marked.text}"
+
+    def verify(self) -> None:
+        """Check every chunk now, so that `damaged`, `gaps` and the length are final."""
+        chunks = [(file, chunk) for file in self.files for some in file.chunks.values() for chunk in some]
+        for number, (file, chunk) in enumerate(chunks):
+            self.on_progress(number / len(chunks))
+            self._content(file, chunk)
 
     @property
     def first_loss(self) -> int | None:

@@ -21,6 +21,7 @@ from rtsim.telemetry import folder, layout
 from rtsim.telemetry.batch import CHUNK_BYTES, Batch
 from rtsim.telemetry.info import Event, RunInfo
 from rtsim.telemetry.log_file import LogFile
+from rtsim.telemetry.markers import marker_message
 from rtsim.telemetry.rows import Rows
 from rtsim.telemetry.settings import LogSettings
 
@@ -73,6 +74,9 @@ class Recorder:
         self._thread = threading.Thread(target=self._run, name="rtsim log", daemon=True)
         if self._open:
             check_log_path(settings, path)
+            self._shapes: bytes | None = None
+            if info.scene and settings.transform_rate:
+                self._shapes = marker_message(info.scene, settings.meshes)
             paths = folder.first_paths(settings.folder, info) if path is None else [Path(path)]
             try:
                 self._file = self._create(paths)
@@ -286,7 +290,7 @@ class Recorder:
         for path in paths:
             path.parent.mkdir(parents=True, exist_ok=True)
             try:
-                file = LogFile(path, self._settings, self._info, len(self.paths) + 1)
+                file = LogFile(path, self._settings, self._info, len(self.paths) + 1, self._shapes)
             except FileExistsError:
                 continue
             self.paths.append(path)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from rtsim.devices import curve
 from rtsim.params import Param, Parameterized
-from rtsim.params.errors import ConfigError, Problems, suggest
+from rtsim.params.errors import ConfigError, Place, Problems, suggest
 from rtsim.systems.signal import Signal
 from rtsim.telemetry.info import RunInfo
 from rtsim.telemetry.names import choose, topic_of
@@ -20,6 +22,13 @@ _SMALLEST_SIZE = 10_000
 def divisor(rate: float | None, info: RunInfo) -> int:
     """Ticks between samples, for the nearest rate that divides the base rate."""
     return max(1, round(min(info.rate / rate, 2**31))) if rate else 1
+
+
+def _warn_of_rounding(rates: Iterable[float | None], info: RunInfo, place: Place) -> None:
+    for rate in rates:
+        if rate and not math.isclose(used := info.rate / divisor(rate, info), rate, rel_tol=1e-3):
+            message = f"{rate:g} Hz is not a whole number of ticks at {info.rate:g} Hz; using {used:.4g} Hz"
+            logging.getLogger("rtsim").warning("%s", ConfigError(message, place))
 
 
 def _size(description: str, default: str | None = None) -> Param:
@@ -97,6 +106,8 @@ class LogSettings(_Selection):
 
     def validate(self, info: RunInfo) -> None:
         self.groups(info)
+        _warn_of_rounding([self.rate], info, self.place("rate"))
+        _warn_of_rounding(self.rates.values(), info, self.place("rates"))
 
 
 class TelemetrySettings(_Selection):
@@ -142,3 +153,5 @@ class TelemetrySettings(_Selection):
         self.divisors(info)
         if self.publish:
             self.keys()
+            _warn_of_rounding([self.rate] if self.given("rate") else [], info, self.place("rate"))
+            _warn_of_rounding(self.rates.values(), info, self.place("rates"))

@@ -23,7 +23,7 @@ from rtsim.params.errors import ConfigError, suggest
 from rtsim.telemetry import discovery, wire
 from rtsim.telemetry.info import Event, RunInfo
 from rtsim.telemetry.meshes import LARGEST_MESH, mesh_paths
-from rtsim.telemetry.names import matches, topic_of
+from rtsim.telemetry.names import choose, matches, topic_of
 
 STALE_S = 1.0
 """A rig speaks several times a second in every state, so one that is silent for this long is not there."""
@@ -63,7 +63,8 @@ class Subscriber:
     """Iterating gives the messages that hold signals. The attributes keep the latest of everything.
 
     `address` is an endpoint, HOST:PORT, or the name of a rig on this PC; with none, the rig that is running is found.
-    `signals` are names or patterns. `key` and `server_key` are for a rig that publishes with CURVE.
+    `signals` are names or patterns; one that matches nothing raises ConfigError once the rig has described itself.
+    `key` and `server_key` are for a rig that publishes with CURVE.
     """
 
     def __init__(
@@ -236,6 +237,7 @@ class Subscriber:
             self.info = RunInfo.unpack(content["description"])
             self.events.clear()
             self.events += earlier
+            choose(self.info.signals, self._patterns)
 
     def _wants(self, name: str) -> bool:
         if name not in self._matching:

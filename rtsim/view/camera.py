@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rtsim.formats.shapes import Patch, patches
 from rtsim.multibody.scene import IDENTITY, Geometry, Pose, Scene
 from rtsim.params.errors import ConfigError, Problems
 from rtsim.telemetry.rows import Floats, Integers
 from rtsim.view.raster import fill_triangles
-from rtsim.view.shapes import Patch, patches
 
 _PAPER, _RULE, _SHADOW = np.array([(246.0, 247, 249), (214, 218, 225), (205, 209, 217)])
 _QUAD = np.array([(0, 1, 2), (0, 2, 3)])

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from html import escape
-from typing import Any
 
 from rtsim.telemetry.info import Event
+from rtsim.view.health import Status, number, period_us, trouble
 
 _GREEN, _AMBER, _RED, _GREY = "#1a8745", "#b86e00", "#cf222e", "#6e7781"
 _STATES = {"running": _GREEN, "paused": _AMBER, "starting": _AMBER, "fault": _RED}
@@ -38,16 +38,12 @@ def _table(rows: Iterable[tuple[str, str, bool]]) -> str:
     return f'<table style="margin-top:8px;width:100%">{"".join(cells)}</table>'
 
 
-def _number(value: Any, digits: int = 0) -> str:
-    return f"{value:.{digits}f}" if isinstance(value, int | float) else "-"
-
-
-def _timing(status: Mapping[str, Any]) -> Iterable[tuple[str, str, bool]]:
-    period, paced = status.get("period_us"), status.get("speed") is not None
+def _timing(status: Status) -> Iterable[tuple[str, str, bool]]:
+    period, paced = period_us(status), status.get("speed") is not None
     for label, key in (("work", "work_us"), ("lateness", "lateness_us")):
         if (spread := status.get(key)) and (paced or label == "work"):
-            p50, p99, most = (_number(spread.get(name)) for name in ("p50", "p99", "max"))
-            yield label, f"median {p50}, 99% {p99}, max {most} µs", bool(period) and (spread.get("p99") or 0) > period
+            p50, p99, most = (number(spread.get(name), ".0f") for name in ("p50", "p99", "max"))
+            yield label, f"median {p50}, 99% {p99}, max {most} µs", 0 < period < (spread.get("p99") or 0)
     if paced and "overruns" in status:
         yield "overruns", str(status["overruns"]), False
     if status.get("dropped"):
@@ -58,26 +54,22 @@ def _event_rows(events: Sequence[Event]) -> list[tuple[str, str, bool]]:
     return [(f"at {event.time:.2f} s", event.text, event.kind == "fault") for event in events[-_EVENTS:]]
 
 
-def live_health(status: Mapping[str, Any], events: Sequence[Event], silent_s: float | None, lost: int) -> str:
+def live_health(status: Status, events: Sequence[Event], silent_s: float | None, lost: int) -> str:
     """`silent_s` is given once the rig has gone quiet. What it last said is then shown faded."""
     if not status:
         return _panel("rtsim", None, [_badge("waiting for a rig", _GREY)])
     state = str(status.get("state"))
     rows = [("fault", str(status["fault"]), True)] if status.get("fault") else []
-    rows.append(
-        (
-            "real time",
-            f"{_number(status.get('real_time_factor'), 2)}x, period {_number(status.get('period_us'))} µs",
-            False,
-        )
-    )
+    factor = number(status.get("real_time_factor"), ".2f")
+    rows.append(("real time", f"{factor}x, period {period_us(status):.0f} µs", False))
     rows += _timing(status)
     for name, device in status.get("devices", {}).items():
         age = device.get("age")
         errors = sum(device.get(key, 0) for key in ("bad_frames", "gaps", "timeouts"))
-        heard = f"age {_number(1000 * age)} ms" if age is not None and age < 1000 else "nothing heard"
-        text = f"{_number(device.get('rate'))} Hz, {heard}, {errors} errors"
-        rows.append((str(name), text if device.get("connected") else "disconnected", not device.get("connected")))
+        heard = "nothing heard" if age is None else f"age {age:.0f} s" if age >= 10 else f"age {1000 * age:.0f} ms"
+        text = f"{number(device.get('rate'), '.0f')} Hz, {heard}, {errors} errors"
+        wrong = trouble(device)
+        rows.append((str(name), f"{wrong}; {text}" if wrong else text, bool(wrong)))
     rows += [("telemetry", f"{lost} messages lost", False)] if lost else []
     body = _table(rows + _event_rows(events))
     if silent_s is None:
@@ -89,7 +81,7 @@ def live_health(status: Mapping[str, Any], events: Sequence[Event], silent_s: fl
     return _panel(str(status.get("rig", "")), status.get("time"), badges, body)
 
 
-def log_health(name: str, seconds: float, report: Mapping[str, Any], events: Sequence[Event]) -> str:
+def log_health(name: str, seconds: float, report: Status, events: Sequence[Event]) -> str:
     rows = [("ended in", str(report["fault"]), True)] if report.get("fault") else []
     past = [event for event in events if event.time <= seconds]
     return _panel(name, seconds, [_badge("log", _GREY)], _table([*rows, *_timing(report), *_event_rows(past)]))

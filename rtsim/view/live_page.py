@@ -62,11 +62,13 @@ class LivePage(RunPage):
             self._history = {s.name: self._history.get(s.name, deque(maxlen=_MAX_SAMPLES)) for s in self.charts.chosen}
             self.charts.draw(self._recent)
             silent_s = subscriber.age if subscriber.stale else None
-            self.health.content = live_health(subscriber.status, list(subscriber.events), silent_s, subscriber.lost)
+            health = live_health(subscriber.status, list(subscriber.events), silent_s, subscriber.lost)
+            self.health.content = health + notice(subscriber.why_silent() if subscriber.stale else None)
 
     def _adopt(self, info: RunInfo | None) -> None:
         self._info, self._history, self._settled_at = info, {}, time.monotonic() + _SETTLE_S
         if info:
+            self._notice.content = ""
             published = {signal.name: signal for signal in info.signals}
             self.describe(info, published, self._subscriber.meshes)
             if any(not os.path.isfile(path) for path in mesh_paths(info.scene)):  # noqa: PTH113

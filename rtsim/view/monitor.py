@@ -14,7 +14,7 @@ from textual.widgets import Footer, Input, RichLog, Static, Tree
 
 from rtsim.params.errors import ConfigError
 from rtsim.telemetry.info import Event, RunInfo
-from rtsim.telemetry.names import matches
+from rtsim.telemetry.names import choose_known
 from rtsim.telemetry.plain import printable
 from rtsim.telemetry.subscriber import Subscriber
 from rtsim.view import monitor_text as text
@@ -127,11 +127,14 @@ class Monitor(App[ConfigError]):
         self._stop_failure = None
         self._fill_tree()
         if info:
-            names = [*self._patterns, *(pick.signal.name for pick in self._pinned)]
-            self._pinned = [Pick(s) for s in info.signals if any(matches(s.name, n) for n in names)][: MOST_PLOTS - 1]
+            asked, mistakes = choose_known(info.signals, self._patterns)
+            kept, _ = choose_known(info.signals, [pick.signal.name for pick in self._pinned])
+            self._pinned = [Pick(signal) for signal in dict.fromkeys([*asked, *kept])][: MOST_PLOTS - 1]
             first = self._signals.first()
             self._pointed = first.data if first and not self._pinned else None
             self._events.write(Text(printable(f"{info.name} at {self._subscriber.address}"), text.QUIET))
+            for mistake in mistakes:
+                self.notify(printable(f"--plot: {mistake}"), severity="warning", markup=False)
 
     def _show_health(self) -> None:
         subscriber, status = self._subscriber, self._subscriber.status

@@ -19,7 +19,8 @@ from rtsim.telemetry.plain import printable
 from rtsim.telemetry.rows import Floats
 from rtsim.telemetry.subscriber import Message
 from rtsim.view.envelope import Envelope
-from rtsim.view.monitor_text import QUIET, number
+from rtsim.view.health import number
+from rtsim.view.monitor_text import QUIET
 
 WINDOW_S = 10.0
 _MOST_MESSAGES = 3000

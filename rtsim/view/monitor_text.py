@@ -10,16 +10,11 @@ from rich.text import Text
 
 from rtsim.telemetry.info import Event
 from rtsim.telemetry.plain import printable
+from rtsim.view.health import Status, number, period_us, trouble
 
 GOOD, CAUTION, BAD, QUIET = "#3fb950", "#e3b341", "#ff6b61", "#8b949e"
 _STATES = {"running": GOOD, "paused": CAUTION, "starting": CAUTION, "fault": BAD}
 _BAR = 11
-
-Status = Mapping[str, Any]
-
-
-def number(value: Any, style: str) -> str:
-    return format(value, style) if isinstance(value, int | float) else "-"
 
 
 def _badge(text: str, color: str) -> Text:
@@ -58,9 +53,7 @@ def alarms(status: Status) -> Iterator[str]:
 
 def timing(status: Status, peaks_s: Mapping[str, float | None]) -> Text:
     """Each bar is the last second's worst tick against the period; the figures cover the whole run."""
-    period, lines = status.get("period_us") or 0, []
-    if status.get("speed"):
-        period /= status["speed"]
+    period, lines = period_us(status), []
     ends = {"work": Text(f"period {period:g}", QUIET), "lateness": _count("overruns", status.get("overruns", 0))}
     for name, end in ends.items():
         spread, peak = status.get(f"{name}_us") or {}, peaks_s.get(name)
@@ -84,26 +77,17 @@ def devices(status: Status) -> Table:
     table = Table(box=None, padding=(0, 1, 0, 0), expand=True, header_style=QUIET)
     for head in ("device", "driver", "rate", "age", *counters):
         table.add_column(head, justify="left" if head in ("device", "driver") else "right", no_wrap=True)
-    for name, device in sorted(status.get("devices", {}).items(), key=lambda item: not _trouble(item[1])):
-        trouble, age = _trouble(device), device.get("age")
+    for name, device in sorted(status.get("devices", {}).items(), key=lambda item: not trouble(item[1])):
+        wrong, age = trouble(device)[:24], device.get("age")
         heard = "never" if age is None else f"{age:.1f} s" if age >= 1 else f"{age * 1e3:.1f} ms"
         table.add_row(
-            Text.assemble(("● ", BAD if trouble else GOOD), printable(name)),
-            Text(printable(trouble or f"{device.get('driver')} {device.get('role')}"), BAD if trouble else ""),
+            Text.assemble(("● ", BAD if wrong else GOOD), printable(name)),
+            Text(printable(wrong or f"{device.get('driver')} {device.get('role')}"), BAD if wrong else ""),
             f"{number(device.get('rate'), '.0f')} Hz",
             heard,
             *(Text(number(device.get(key), ".0f"), CAUTION if device.get(key) else QUIET) for key in counters.values()),
         )
     return table
-
-
-def _trouble(device: Status) -> str:
-    if not device.get("connected"):
-        return "disconnected"
-    if device.get("error"):
-        return str(device["error"])[:24]
-    late = device.get("age") is None or device["age"] > (device.get("timeout") or 1.0)
-    return "silent" if late and device.get("role") == "host" else ""
 
 
 def event_line(event: Event) -> Text:

@@ -14,6 +14,7 @@ from rtsim.params.errors import ConfigError, Place, require
 from rtsim.telemetry.plain import printable
 from rtsim.telemetry.reader import Log
 from rtsim.view.camera import Camera
+from rtsim.view.posing import position_signals
 
 CODECS = {
     ".mp4": ("libx264", {"preset": "veryfast", "crf": "20"}),
@@ -56,20 +57,19 @@ def write_movie(
 
 def _shots(log: Log, scene: Scene, interval: float) -> Iterator[tuple[float, dict[str, Any]]]:
     """Each frame's time and joint positions, and the last row's. A run that has diverged stays as it was last seen."""
-    joints = {f"joint.{name}.position": name for name, joint in scene.joints.items() if joint.moves and not joint.mimic}
-    logged = [name for name in joints if name in log]
-    if joints and not logged:
+    joints = position_signals(scene, log)
+    if not joints and any(joint.moves for joint in scene.joints.values()):
         raise ConfigError("the log has no joint.*.position; add them to the rig's [log] signals", Place(str(log.path)))
     positions: dict[str, Any] = {}
     start, count, last = None, 0, None
 
     def shot(block: Any, row: int) -> tuple[float, dict[str, Any]]:
-        for name in logged:
+        for name in joints:
             if np.abs(block.values[name][row]).max() < 1e30:
                 positions[joints[name]] = block.values[name][row].copy()
         return float(block.time[row]), dict(positions)
 
-    for block in log.blocks(logged):
+    for block in log.blocks(joints):
         start = block.time[0] if start is None else start
         if (block.time[-1] - start) / interval > MOST_FRAMES:
             raise ConfigError(f"that is over {MOST_FRAMES} frames; raise --speed, or give --start and --end")

@@ -20,7 +20,7 @@ from rtsim.view.envelope import Envelope
 POINTS = 1500
 PANELS_A_PAGE = 6
 PANELS_AN_IMAGE = 24
-LINES_IN_A_LEGEND = 8
+LINES_IN_A_LEGEND = 20
 
 _TIMED = {"executive.lateness": "lateness", "executive.work": "work"}
 _EDGES_US = np.geomspace(0.01, 1e7, 901)
@@ -36,7 +36,8 @@ _STYLE = {
     "axes.xmargin": 0,
     "lines.linewidth": 0.9,
     "legend.fontsize": 7,
-    "legend.framealpha": 0.7,
+    "legend.frameon": False,
+    "legend.labelspacing": 0.2,
     "savefig.dpi": 130,
 }
 
@@ -115,7 +116,10 @@ def _signal_page(log: Log, traces: _Traces, panels: list[list[Signal]]) -> Any:
         title = first if len(panel) == 1 else f"{topic_of(first)}.*.{first.rpartition('.')[2]}"
         axes.set(title=printable(title), ylabel=printable(panel[0].unit))
         if 1 < len(lines) <= LINES_IN_A_LEGEND:
-            axes.legend(lines, list(_labels(panel)), loc="upper right", ncols=min(len(lines), 4))
+            for line in lines[10:]:  # the colours come round again
+                line.set_linestyle("--")
+            beside = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "ncols": 1 + (len(lines) > 10)}
+            axes.legend(lines, [label[:24] for label in _labels(panel)], **beside)
         if number >= len(panels) - across:
             axes.set_xlabel("time (s)")
         _mark_faults(log, axes, named=number == 0)

@@ -12,9 +12,10 @@ import numpy as np
 from rtsim.multibody.scene import Scene
 from rtsim.systems.signal import Signal
 from rtsim.telemetry.info import RunInfo
-from rtsim.telemetry.names import matches
+from rtsim.telemetry.names import choose_known
 from rtsim.view.charts import Charts
 from rtsim.view.page import Page
+from rtsim.view.posing import position_signals
 from rtsim.view.stage import Stage
 
 _PANEL_S = 0.1
@@ -36,14 +37,16 @@ class RunPage(Page):
         """Prepares for a run, and returns the signals that the picture needs."""
         self._scene, self._meshes = Scene.from_dict(info.scene) if info.scene else Scene(), meshes
         self._ground, self._drawn = info.extra.get("ground"), False
-        joints = {f"joint.{name}.position": name for name, joint in self._scene.joints.items() if not joint.mimic}
-        self._joints, self._encoders, self._contacts = (
-            {name: item for name, item in table.items() if name in signals}
-            for table in (joints, info.extra.get("encoders", {}), info.extra.get("contacts", {}))
+        self._joints = position_signals(self._scene, signals)
+        self._encoders, self._contacts = (
+            {name: item for name, item in info.extra.get(kind, {}).items() if name in signals}
+            for kind in ("encoders", "contacts")
         )
-        wanted = [name for pattern in self._plots for name in signals if matches(name, pattern)]
+        found, mistakes = choose_known(list(signals.values()), self._plots)
+        for mistake in mistakes:
+            logging.getLogger("rtsim").warning("--plot: %s", mistake)
         scalars = [name for name in self._joints if signals[name].size == 1]
-        self.charts.offer(signals, list(dict.fromkeys(wanted)) or scalars[:1])
+        self.charts.offer(signals, [signal.name for signal in found] or scalars[:1])
         return [*self._joints, *self._encoders, *self._contacts]
 
     def panel_due(self) -> bool:

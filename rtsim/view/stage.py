@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from rtsim.formats.shapes import Patch, patches
 from rtsim.multibody.scene import WORLD, Geometry, Pose, Scene
 from rtsim.params.errors import Problems
-from rtsim.view.shapes import Patch, patches
 
 if TYPE_CHECKING:
     import viser

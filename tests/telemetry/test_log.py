@@ -6,14 +6,16 @@ from functools import reduce
 
 import numpy as np
 import pytest
+import trimesh
 from mcap.reader import make_reader
 from mcap.writer import Writer
 
 from rtsim import ConfigError, read_log
 from rtsim.multibody.scene import Geometry, Joint, Pose
+from rtsim.telemetry import markers
 from rtsim.telemetry.recorder import Recorder, check_log_path
 from rtsim.telemetry.rows import Rows
-from rtsim.telemetry.settings import LogSettings
+from rtsim.telemetry.settings import LogSettings, TelemetrySettings
 from tests.telemetry.runs import STEP_NS, decoded, laid_out, make_info, make_rows, make_scene, write_log
 
 
@@ -166,3 +168,32 @@ def test_reading_needs_neither_numba_nor_pint(tmp_path):
     command = [sys.executable, "-c", code, write_log(tmp_path / "a.mcap")]
     loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     assert "rtsim.telemetry.reader" in loaded and not {"numba", "llvmlite", "pint"} & set(loaded)
+
+
+def test_meshes_and_capsules_are_triangles_in_the_scene_topic(tmp_path, monkeypatch, caplog):
+    trimesh.creation.box((1, 2, 3)).export(tmp_path / "part.stl")
+    scene = make_scene()
+    mesh = Geometry("mesh", (2, 1, 1), Pose.at((0, 0, 5)), mesh=tmp_path / "part.stl")
+    scene.add_frame("odd", geometries=[Geometry("capsule", (0.1, 1.0)), mesh])
+
+    def solids(name, **settings):
+        path = write_log(tmp_path / name, info=make_info(scene=scene.to_dict()), **settings)
+        found = [m for m in decoded(path, ["/scene"])[0].decoded_message.markers if m.header.frame_id == "odd"]
+        assert all((m.type, m.scale.x, m.pose.orientation.w) == (11, 1, 1) for m in found)
+        corners = [np.reshape([(p.x, p.y, p.z) for p in m.points], (-1, 3, 3)) for m in found]
+        return [trimesh.Trimesh(**trimesh.triangles.to_kwargs(some)) for some in corners]
+
+    capsule, box = solids("a.mcap", meshes=True)
+    assert capsule.volume == pytest.approx(np.pi * 0.01 * (1 + 0.4 / 3), rel=0.02)
+    assert (box.volume, *box.centroid) == pytest.approx((12, 0, 0, 5))
+    assert len(solids("b.mcap")) == 1
+    monkeypatch.setattr(markers, "MOST_TRIANGLES", 20)
+    assert len(solids("c.mcap", meshes=True)) == 1 and "at most 20 triangles" in caplog.text
+
+
+@pytest.mark.parametrize("table", [LogSettings, TelemetrySettings])
+def test_a_rate_that_is_rounded_is_told(table, caplog):
+    table(rate=250, rates={"imu": 333.3}).validate(make_info())
+    assert not caplog.text
+    table(rate=300, rates={"imu": 5000}).validate(make_info())
+    assert "300 Hz is not" in caplog.text and "using 333.3 Hz" in caplog.text and "using 1000 Hz" in caplog.text

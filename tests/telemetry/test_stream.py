@@ -163,3 +163,21 @@ def test_with_curve_only_an_allowed_key_hears_anything(publish, tmp_path):
     ):
         next(message for message in allowed if message.time > 0.3)
         assert unknown.drain() == keyless.drain() == []
+
+
+def test_a_pattern_that_matches_nothing_is_a_mistake(publish, wait_for):
+    publisher = publish()
+    with Subscriber(publisher.address, "joint.hing") as subscriber, pytest.raises(ConfigError, match="did you mean"):
+        greet(publisher, subscriber, wait_for)
+
+
+def test_a_faulted_plant_that_goes_on_moving_keeps_to_its_rate(publish, wait_for):
+    publisher, ticks = publish(), []
+    with Subscriber(publisher.address, "imu") as subscriber:
+        greet(publisher, subscriber, wait_for)
+        for start in (0, 15, 30):
+            publisher.write(make_rows(start, start + 15))
+            publisher.status({"state": "fault"})
+        publisher.status({"state": "fault"})
+        wait_for(lambda: ticks.extend(m.tick for m in subscriber.drain() if m.has_signals) or 44 in ticks)
+    assert ticks == [0, 10, 20, 30, 40, 44]

@@ -105,7 +105,7 @@ def test_info_and_recover_on_a_cut_log(tmp_path, run):
     status, text = run("info", path)
     assert status == 0 and "\x1b" not in text
     assert all(part in text for part in ("CUT SHORT", "150 at 1000 Hz", "ticks 100 to 149", "imu.tip.gyro [3]"))
-    assert run("recover", path, "-o", "b.mcap") == (0, "b.mcap\n150 rows\n")
+    assert run("recover", path, "-o", "b.mcap") == (0, "b.mcap\n150 rows; 50 ticks are missing, the first at 0.1 s\n")
     found = json.loads(run("info", "b.mcap", "--json")[1])
     assert found["complete"] and found["recovered"] and len(decoded(tmp_path / "b.mcap")) == found["rows"] == 150
 
@@ -194,3 +194,35 @@ def test_record_logs_each_run_at_the_published_rates(publish, tmp_path, wait_for
     assert (log.rate(), log.rate("joint.hinge.position")) == (500, 100)
     np.testing.assert_array_equal(log["imu.tip.gyro"][5:-1, 0], log.ticks[5:-1] + 0.01)
     np.testing.assert_array_equal(log["min.joint.hinge.position"][10:-5], log.ticks[10:-5] // 10 * 10 - 9)
+
+
+def test_a_capture_keeps_the_extremes_of_a_pause_and_of_the_last_ticks(tmp_path):
+    capture = Capture(make_info(laid_out(("a.x", 1))), {"a": 100}, tmp_path / "a.mcap", None, True)
+    for tick, peak in ((10, 1), (14, 7), (14, 7), (20, 2), (30, 3), (33, 9)):
+        capture.take(Message("a", tick / 1000, tick, 0, {"a.x": tick}, {"a.x": -peak}, {"a.x": peak}))
+    capture.close()
+    log = read_log(tmp_path / "a.mcap")
+    assert capture.rows == len(log) == 4
+    np.testing.assert_array_equal(
+        [log.ticks, log["a.x"], -log["min.a.x"], log["max.a.x"]],
+        [[10, 20, 30, 40], [10, 20, 30, np.nan], [1, 7, 3, 9], [1, 7, 3, 9]],
+    )
+
+
+def test_info_finds_damage_that_no_head_shows(tmp_path, run):
+    path = write_log(tmp_path / "a.mcap", *(make_rows(start, start + 100) for start in (0, 100, 200)))
+    chunk = next(c for chunks in read_log(path).files[0].chunks.values() for c in chunks if c.start_ns == 10**8)
+    content = bytearray(path.read_bytes())
+    content[chunk.offset + chunk.stored_size // 2] ^= 255
+    path.write_bytes(content)
+    text = run("info", path)[1]
+    assert all(part in text for part in ("DAMAGED", "200 at 1000 Hz", "ticks 100 to 199"))
+
+
+def test_reading_less_than_the_whole_run_is_told(tmp_path, run, caplog):
+    write_log(tmp_path / "gap.mcap", make_rows(0, 100), make_rows(150, 200))
+    write_log(tmp_path / "a.mcap", make_rows(0, 200), rotate_time=0.1)
+    read_log(tmp_path / "gap.mcap")
+    assert "50 ticks are missing, the first at 0.1 s" in caplog.text
+    assert "goes on" not in run("export", "a.mcap", "a_0002.mcap", "-o", "all.csv")[1] + caplog.text
+    assert "the run goes on in a_0002.mcap" in run("export", "a.mcap", "-o", "a.csv")[1] + caplog.text

@@ -9,10 +9,12 @@ import select
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
 
+from rtsim import ConfigError
 from rtsim.service.client import Client
 from rtsim.systems.signal import Signal
 from rtsim.telemetry import discovery
@@ -55,10 +57,11 @@ async def showing(pilot, *patterns):
         await asyncio.sleep(0.2)
 
 
-def drive(script):
+def drive(script, control=None, plots=(), **keys):
     async def watch():
-        with Subscriber() as subscriber:
-            async with Monitor(subscriber, EmergencyStop()).run_test(size=(80, 24)) as pilot:
+        with Subscriber(**keys) as subscriber:
+            monitor = Monitor(subscriber, EmergencyStop(control, **keys), plots)
+            async with monitor.run_test(size=(80, 24), notifications=True) as pilot:
                 await script(pilot)
 
     asyncio.run(watch())
@@ -101,10 +104,10 @@ def test_health_signals_staleness_and_a_restart(publish):  # noqa: F811
     drive(script)
 
 
-@pytest.fixture
-def rig(configs, tmp_path, wait_for):
+@contextmanager
+def pendulum(configs, tmp_path, wait_for, *more):
     command = [sys.executable, "-m", "rtsim", "daemon", configs / "pendulum.toml", "--duration", "200s"]
-    settings = ["telemetry.publish=tcp://127.0.0.1:*", "executive.priority=0", "executive.spin=0"]
+    settings = ["telemetry.publish=tcp://127.0.0.1:*", "executive.priority=0", "executive.spin=0", *more]
     with subprocess.Popen([*command, *(f"--set={setting}" for setting in settings)], cwd=tmp_path) as process:
         try:
             wait_for(lambda: discovery.running() or process.poll() is not None, 240)
@@ -112,6 +115,12 @@ def rig(configs, tmp_path, wait_for):
             yield process
         finally:
             process.terminate()
+
+
+@pytest.fixture
+def rig(configs, tmp_path, wait_for):
+    with pendulum(configs, tmp_path, wait_for) as process:
+        yield process
 
 
 def test_a_live_rig_moves_and_the_key_stops_it_even_during_a_search(rig):
@@ -153,3 +162,28 @@ def test_the_command_runs_on_a_terminal_and_says_so_off_one(publish, cli):  # no
     assert process.returncode == 0
     piped = cli("monitor")
     assert piped.returncode == 2 and "needs a terminal" in piped.stderr
+
+
+def test_the_key_stops_a_rig_through_curve(configs, tmp_path, wait_for, cli):
+    assert cli("keys", "rig", "me", "other", "-d", tmp_path).returncode == 0
+    keys = {"key": tmp_path / "me.key_secret", "server_key": tmp_path / "rig.key"}
+    ends = (f'key="{tmp_path}/rig.key_secret"', f'allow=["{tmp_path}/me.key"]')
+    settings = [f"{table}.{end}" for table in ("control", "telemetry") for end in ends]
+
+    async def script(pilot):
+        await showing(pilot, "RUNNING", 'no signal matches "typo"')
+        await pilot.press("ctrl+x")
+        await showing(pilot, "Fault: emergency stop")
+
+    with pendulum(configs, tmp_path, wait_for, "control.remote=tcp://127.0.0.1:*", *settings), Client() as client:
+        remote = wait_for(lambda: (found := client.status())["state"] == "running" and found["remote"])
+        assert "NOT stopped" in EmergencyStop(remote, tmp_path / "other.key_secret", keys["server_key"]).press({})
+        assert client.status()["fault"] is None
+        drive(script, remote.removeprefix("tcp://"), ["typo"], **keys)
+
+
+def test_a_stop_that_cannot_work_says_why_beforehand(tmp_path):
+    for control, cause in (("tcp://127.0.0.1", "tcp://HOST:PORT"), ("tcp://127.0.0.1:1", "give --key")):
+        with pytest.raises(ConfigError, match=cause):
+            EmergencyStop(control)
+    assert "needs --control" in EmergencyStop().press({"control": str(tmp_path / "elsewhere.sock")})

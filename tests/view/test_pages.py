@@ -7,7 +7,9 @@ from rtsim.multibody.scene import Joint, Scene
 from rtsim.service.client import Client
 from rtsim.view import log_page
 from rtsim.view.health_panel import live_health
+from rtsim.view.posing import position_signals
 from rtsim.view.viewer import Viewer
+from tests.telemetry.runs import make_scene
 from tests.view.browser import browse, chromium, find_colour, rtsim_process
 
 ORANGE, GHOST, LINE = (242, 115, 26), (0, 191, 166), (33, 102, 199)
@@ -158,3 +160,18 @@ def test_text_from_a_rig_stays_text():
     html = live_health({"rig": MARKUP, "state": MARKUP, "fault": MARKUP, "devices": {MARKUP: device}}, [], None, 0)
     assert ("<img" in html, html.count("&lt;img")) == (False, 4)
     assert "400 Hz, age 2 ms, 3 errors" in html
+
+
+@pytest.mark.parametrize(("state", "told"), [({"error": "overheated"}, "overheated; "), ({"age": 5.0}, "silent; ")])
+def test_a_connected_device_in_trouble_is_red(state, told):
+    def panel(**more):
+        device = {"connected": True, "role": "host", "rate": 400.0, "age": 0.002, **more}
+        return live_health({"state": "running", "devices": {"drive": device}}, [], None, 0)
+
+    assert f'#cf222e">{told}' in panel(**state) and "#cf222e" not in panel()
+
+
+def test_a_joint_that_no_signal_places_is_told(caplog):
+    assert position_signals(make_scene(), {"joint.hinge.position"}) == {"joint.hinge.position": "hinge"}
+    assert not caplog.text
+    assert position_signals(make_scene(), ()) == {} and "1 of 1 joints are drawn at rest" in caplog.text

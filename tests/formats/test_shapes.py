@@ -3,8 +3,8 @@ import math
 import pytest
 import trimesh
 
+from rtsim.formats.shapes import patches, triangles
 from rtsim.multibody.scene import Geometry, Pose
-from rtsim.view.shapes import patches, triangles
 
 
 @pytest.mark.parametrize(
