@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from rtsim.models.blocks import Delay, Gain, RateLimit, Saturation, Sum
 from rtsim.models.computed_torque import ComputedTorque
+from rtsim.models.excitation import Excitation
 from rtsim.models.forces import PointMassGravity, Rotor, SpringDamper, Thruster, UniformGravity, Wrench
 from rtsim.models.frame_sensors import Force, Imu, Touch
 from rtsim.models.joint_forces import EffortLimit, JointSpringDamper, JointStops
@@ -29,7 +30,7 @@ PARTS: dict[str, type[System]] = {
 """By the name of their table, as in `[imu.NAME]`."""
 
 _MODELS: tuple[type[System], ...] = (
-    *(Constant, Step, Steps, Ramp, Sine, Chirp, Table),
+    *(Constant, Step, Steps, Ramp, Sine, Chirp, Excitation, Table),
     *(Gain, Sum, Saturation, RateLimit, Filter, Delay, StateSpace),
     *(PID, ComputedTorque),
     *(UniformGravity, PointMassGravity, SpringDamper, Wrench, Thruster, Rotor),

@@ -122,6 +122,25 @@ def linearize(
     is in discrete time, about an equilibrium; without it they hold their states. The default is False if there is any
     continuous state.
     """
+    return _linearized(model, values, inputs, outputs, sampled, each_step=False)[0]
+
+
+def linearize_steps(model: Any, *, inputs: Sequence[str] | str, outputs: Sequence[str] | str) -> list[Linearization]:
+    """A rig or its Simulator over each tick of the period that its events share.
+
+    The inputs may change at every tick, and the outputs are read as a log has them: after that tick's updates.
+    """
+    return _linearized(model, None, inputs, outputs, True, each_step=True)
+
+
+def _linearized(
+    model: Any,
+    values: Mapping[str, Any] | None,
+    inputs: Sequence[str] | str | None,
+    outputs: Sequence[str] | str | None,
+    sampled: bool | None,
+    each_step: bool,
+) -> list[Linearization]:
     program = getattr(model, "program", None)
     start = (
         Context(model) if isinstance(model, System) else getattr(model, "context", getattr(program, "context", model))
@@ -154,17 +173,18 @@ def linearize(
         z, n = x + [variable for variables in u.values() for variable in variables], len(x)
         change = at.slopes(at.results(flows, clocks, rates=True), z)
         seen = at.slopes([item for items in y.values() for item in items], z)
-        period = None
+        maps: Sequence[tuple[Floats, Floats, float | None]] = [(change, np.eye(len(z)), None)]
         if jumps or sampled:
-            change, before, period = _over_one_period(at, z, change, jumps, clocks)
-            seen = seen @ before
+            maps = _over_one_period(at, z, change, jumps, clocks, each_step)
     names = [
         [n for name, items in side.items() for n in element_names(name, ends[name].port, (len(items),))]
         for side, ends in ((u, ins), (y, outs))
     ]
-    return Linearization(
-        change[:n, :n], change[:n, n:], seen[:, :n], seen[:, n:], [v.data for v in x], names[0], names[1], period
-    )
+    read = [(change[:n], seen @ before, period) for change, before, period in maps]
+    return [
+        Linearization(a[:, :n], a[:, n:], c[:, :n], c[:, n:], [v.data for v in x], names[0], names[1], period)
+        for a, c, period in read
+    ]
 
 
 def _ends(chosen: Sequence[str] | str | None, own: Sequence[str], find: Any) -> dict[str, Found]:
@@ -179,11 +199,14 @@ def _ends(chosen: Sequence[str] | str | None, own: Sequence[str], find: Any) -> 
 
 
 def _over_one_period(
-    at: _Perturbed, z: list[Sym], rates: Floats, jumps: list[tuple[Leaf, Action]], clocks: Clocks
-) -> tuple[Floats, Floats, float]:
-    """The maps of states and inputs over the shortest period that all events share, and up to its first outputs."""
+    at: _Perturbed, z: list[Sym], rates: Floats, jumps: list[tuple[Leaf, Action]], clocks: Clocks, each_step: bool
+) -> list[tuple[Floats, Floats, float]]:
+    """The maps of states and inputs over the shortest period that all events share, and up to its first outputs.
+
+    With `each_step`, they are over each step of that period, and up to that step's row.
+    """
     timed: list[tuple[Clock, tuple[Leaf, Action]]] = [(clocks.of(*pair), pair) for pair in jumps]
-    used = {clock for clock, _ in timed} or {clocks.step}
+    used = {clock for clock, _ in timed} | ({clocks.step} if each_step or not timed else set())
     period = math.lcm(*(clock.period_ns for clock in used))
     if sum(period // clock.period_ns for clock in used) > MAX_INSTANTS:
         raise ConfigError(
@@ -205,11 +228,15 @@ def _over_one_period(
         return total
 
     flow = np.vstack([rates, np.zeros((len(z) - n, len(z)))])
-    total = np.eye(len(z))
+    total, steps = np.eye(len(z)), []
     for now, then in zip(instants, [*instants[1:], period], strict=True):
-        total = jump(now, _BEFORE_OUTPUTS + _AFTER_OUTPUTS) @ total
-        total = jump(then, [Phase.AFTER_STEP]) @ _exponential(flow * ((then - now) / 1e9)) @ total
-    return total, jump(0, _BEFORE_OUTPUTS), period / 1e9
+        updated = jump(now, _BEFORE_OUTPUTS + _AFTER_OUTPUTS)
+        moved = jump(then, [Phase.AFTER_STEP]) @ _exponential(flow * ((then - now) / 1e9)) @ updated
+        if each_step:
+            steps.append((moved, updated, (then - now) / 1e9))
+        else:
+            total = moved @ total
+    return steps or [(total, jump(0, _BEFORE_OUTPUTS), period / 1e9)]
 
 
 def _exponential(matrix: Floats) -> Floats:

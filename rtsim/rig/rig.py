@@ -20,6 +20,7 @@ from rtsim.rig.entries import subtable
 from rtsim.rig.faults import include_faults
 from rtsim.rig.snapshot import Snapshot, is_bundle, open_bundle
 from rtsim.rig.sources import gather_sources
+from rtsim.rig.sweep import SweepSettings
 from rtsim.rig.tables import FORMAT, NAMED
 from rtsim.systems import System
 from rtsim.telemetry.info import RunInfo
@@ -30,6 +31,7 @@ SETTINGS: dict[str, type[Parameterized]] = {
     "telemetry": TelemetrySettings,
     "log": LogSettings,
     "control": ControlSettings,
+    "sweep": SweepSettings,
 }
 TABLES = (*SETTINGS, *PLANT_TABLES, *PARTS, "model", "device", "safety", *NAMED)
 
@@ -49,6 +51,7 @@ class Rig:
     telemetry: TelemetrySettings
     log: LogSettings
     control: ControlSettings
+    sweep: SweepSettings
 
     def __init__(self, document: Table, path: Path, overrides: Sequence[str] = ()) -> None:
         self.document, self.path, self.overrides = document, path, list(overrides)

@@ -1,0 +1,1 @@
+"""Frequency responses: measured with a chirp, and set beside the linearised model's."""
