@@ -18,7 +18,7 @@ import numpy as np
 from rtsim.devices.binary import nearest
 from rtsim.devices.codec import COAST, CURRENT, MAX_UNITS, POSITION, TORQUE, VELOCITY, VOLTAGE, Record, layout
 from rtsim.devices.driver import HOST, Setup
-from rtsim.devices.exchange import answered, delivered, expect, sampled, stamp
+from rtsim.devices.exchange import answered, delivered, expect, sampled, slope, stamp
 from rtsim.devices.units import measured_signals
 from rtsim.native.kernel import kernel
 from rtsim.params import Param, Parameterized
@@ -33,8 +33,9 @@ _MOTOR_PORTS = {"command": COMMAND, "setpoint": COMMAND, "enabled": ENABLED}
 _DIRECTIONS = ("from_device", "to_device")
 
 # One number of a frame. index: in io.inputs or io.outputs, or of the unit for a host's motor. holds: an emulated
-# motor's command that has no neutral value. modulus: where a clock wraps, or 0. The rest is the codec's format.
-SLOT = layout(integers="source index holds modulus kind size low high", floats="scale offset constant")
+# motor's command that has no neutral value. modulus: where a clock wraps, or 0. velocity_at: where the velocity that
+# is derived from it goes in io.outputs, or 0 for nowhere. The rest is the codec's format.
+SLOT = layout(integers="source index holds modulus velocity_at kind size low high", floats="scale offset constant")
 FIELDS = layout(
     integers="n_sent n_received lockstep watchdog_ns heard_ns",
     sent=(SLOT, MOST_VALUES),
@@ -115,6 +116,10 @@ class FieldsDriver(LockstepDriver):
         if self.bridge is None:
             self.bridge = self._parts()
 
+    def require_fields(self) -> None:
+        if not self.from_device and not self.to_device:
+            raise ConfigError('declares no fields; give from_device = [{ signal = "..." }], to_device, or both')
+
     def _parts(self) -> list[str]:
         """The sensors that the device measures, and the motors that it drives."""
         sensors = [str(field.signal).rpartition(".")[0] for field in self.from_device]
@@ -185,12 +190,23 @@ class FieldsDriver(LockstepDriver):
         return column
 
     def read_signals(self, setup: Setup) -> list[Signal]:
+        self.require_fields()
         return [column.signal for column in self.columns(setup, self.directions[0]) if column.source == SIGNAL]
 
     def written_signals(self, setup: Setup) -> list[Signal]:
-        return [
-            column.signal for column in self.columns(setup, self.directions[1]) if column.source in (SIGNAL, COMMAND)
-        ]
+        columns = self.columns(setup, self.directions[1])
+        received = [column.signal for column in columns if column.source in (SIGNAL, COMMAND)]
+        return [*received, *self._derived(setup).values()]
+
+    def _derived(self, setup: Setup) -> dict[str, Signal]:
+        """The velocity of each real encoder that sends only its position, by that position's name."""
+        named = [field.signal for field in self.from_device]
+        encoders = [measured_signals(unit.parts["encoder"]) for unit in setup.units if "encoder" in unit.parts]
+        return {
+            ports["position"].name: ports["velocity"]
+            for ports in encoders
+            if self.role == HOST and ports["position"].name in named and ports["velocity"].name not in named
+        }
 
     def has_watchdog(self, setup: Setup) -> bool:
         return bool(self.watchdog > 0)
@@ -200,13 +216,16 @@ class FieldsDriver(LockstepDriver):
         self._check_parts(setup)
         fields.lockstep = self.lockstep
         fields.watchdog_ns = 0 if self.role == HOST else round(self.watchdog * 1e9)
-        pairs = []
+        pairs, derived = [], list(self._derived(setup))
+        first_derived = sum(signal.size for signal in self.written_signals(setup)) - len(derived)
         for direction, side in zip(self.directions, ("sent", "received"), strict=True):
             values = [(column, k) for column in self.columns(setup, direction) for k in range(column.signal.size)]
             fields[f"n_{side}"] = len(values)
             for (column, k), slot in zip(values, getattr(fields, side), strict=False):
                 slot.source, slot.index, slot.holds = column.source, column.index + k, column.holds
                 slot.scale, slot.offset, slot.constant = column.field.scale, column.field.offset, column.at_rest()
+                if side == "received" and column.signal.name in derived:
+                    slot.velocity_at = first_derived + derived.index(column.signal.name)
                 pairs.append((column, slot))
         return pairs
 
@@ -283,6 +302,8 @@ def take(io: Record, fields: Record) -> bool:
     for k in range(fields.n_received):
         slot = fields.received[k]
         value = fields.values[k] * slot.scale + slot.offset
+        if slot.velocity_at and io.deliveries:
+            io.outputs[slot.velocity_at] = slope(io, value - io.outputs[slot.index], fields.heard_ns)
         if slot.source == SIGNAL or (slot.source == COMMAND and _enabled(fields, slot.index)):
             io.outputs[slot.index] = value
         elif slot.source == COMMAND and not slot.holds:

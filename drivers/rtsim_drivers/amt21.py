@@ -83,8 +83,7 @@ def _take_reply(io: Record, state: Record, reply: Bytes) -> int:
     index, read = divmod(step, state.reads)
     unit = io.units[index]
     if state.reads == 1:
-        angle = value * math.tau / COUNTS
-        unit.position = unwrap(unit.position, angle, math.tau) if unit.samples else angle
+        unit.position = unwrap(unit.position, value * math.tau / COUNTS, math.tau)
     elif read == 0:
         state.turns = (value + COUNTS // 2) % COUNTS - COUNTS // 2
     elif read == 1:

@@ -112,7 +112,7 @@ class TextField(Field):
 
 
 class Lines(FieldsDriver):
-    """Lines of numbers."""
+    """Lines of numbers, as an Arduino prints them."""
 
     from_device = Param.list(TextField, default=(), max_length=MOST_VALUES, description="What the device prints.")
     to_device = Param.list(TextField, default=(), max_length=MOST_VALUES, description="What it is sent.")

@@ -171,7 +171,7 @@ class Device:
         if watched and isinstance(driver, MotorDriver) and driver.watchdog < 2 / self.rate:
             raise ConfigError(
                 f"{driver.watchdog:g} s would expire between commands at {self.rate:g} Hz; "
-                f'use "{3 / self.rate:.2g} s" or more, or a higher rate',
+                f'use "{3 / self.rate:.2g} s" or more, or a higher rate or baud rate',
                 driver.place("watchdog"),
             )
 

@@ -55,6 +55,12 @@ def delivered(io: Record) -> bool:
 
 
 @kernel
+def slope(io: Record, change: float, since_ns: int) -> float:
+    """The rate of a change since a value of `io.clock_ns`. Samples that arrive in a burst were taken a period apart."""
+    return float(change * 1e9 / max(io.clock_ns - since_ns, io.period_ns))
+
+
+@kernel
 def unwrap(previous: float, value: float, period: float) -> float:
     """`value` plus the whole number of periods that brings it nearest to `previous`."""
     return value + period * math.floor((previous - value) / period + 0.5)

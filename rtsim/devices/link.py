@@ -8,10 +8,10 @@ from collections.abc import Callable
 
 from rtsim.devices import wire
 from rtsim.devices.codec import Record
-from rtsim.devices.conversation import Conversation, Line
+from rtsim.devices.conversation import Conversation, Line, NoAnswer
 from rtsim.devices.core import STATE_OFFSET
 from rtsim.devices.device import Block, Device
-from rtsim.devices.driver import HOST, Driver
+from rtsim.devices.driver import HOST, Driver, ImuDriver
 from rtsim.devices.framing import Splitter
 from rtsim.devices.line import Cancelled, PortLine
 from rtsim.devices.mailbox import MailboxDriver
@@ -54,16 +54,28 @@ def make_port(device: Device) -> Port:
     return open_address(device.address, device.role != HOST, device.setup.baud, driver.rs485)
 
 
-def converse(device: Device, line: Line, state: Record, just_opened: bool) -> None:
-    """A host's start-up conversation, which fills in a fresh codec state."""
+def converse(device: Device, line: Line, state: Record, just_opened: bool, may_listen: bool = True) -> bool:
+    """A host's start-up conversation, which fills in a fresh codec state. False if it had to settle for listening."""
     driver = device.driver
-    if isinstance(driver, Driver) and device.role == HOST:
-        where = str(device.address) + (f" at {device.setup.baud} baud" if device.setup.baud else "")
-        conversation = Conversation(line, Splitter(driver, device.setup, HOST), where, driver.place("port"))
-        if just_opened and driver.boot_time:
-            conversation.discard(driver.boot_time)
+    if not isinstance(driver, Driver) or device.role != HOST:
+        return True
+    where = str(device.address) + (f" at {device.setup.baud} baud" if device.setup.baud else "")
+    conversation = Conversation(line, Splitter(driver, device.setup, HOST), where, driver.place("port"))
+    if just_opened and driver.boot_time:
+        conversation.discard(driver.boot_time)
+    try:
         if driver.configure:
             driver.start(device.setup, conversation, state)
+    except NoAnswer:
+        if not isinstance(driver, ImuDriver) or len(list(conversation.frames())) < 2:  # one could be chance
+            raise
+        deaf, way = "the device streams, but answers nothing", "check the wire to its RX pin, or set configure = false"
+        if not may_listen or driver.given("configure") or driver.given("rate"):
+            raise conversation.failure(f"{deaf}, so it cannot be set up; {way}") from None
+        cost = "it keeps its own rate and outputs, and a signal that it does not send never changes"
+        _log.warning("%s: %s, so %s; %s", device.name, deaf, cost, way)
+        return False
+    return True
 
 
 class Link:
@@ -75,6 +87,8 @@ class Link:
         self.on_closing: Callable[[str], None] = lambda name: None
         self._offer = device.new_block()
         self._just_opened = False
+        self._answered = False
+        """Once a device has been set up, it is never taken back with other settings."""
         self._openings = 0
         self._complaint = ""
 
@@ -142,7 +156,7 @@ class Link:
         self._offer.data[:] = self.device.new_block().data
         line = PortLine(self.port, self.descriptor, self.record.echo == wire.DROP_ECHO, cancelled)
         try:
-            converse(self.device, line, self._offer.state, self._just_opened)
+            self._answered |= converse(self.device, line, self._offer.state, self._just_opened, not self._answered)
         except OSError as error:
             self.disconnect()
             where, place = self.device.address, self.device.driver.place("port")

@@ -116,6 +116,8 @@ class MailboxDriver(DeviceTable):
                 command, enabled = f"{part.path}.command", f"{part.path}.enabled"
                 if part.kind != "motor":
                     keys = [_Key(s.name, maps.VALUE, s, index if host else -1) for s in measured_signals(part).values()]
+                    if host and part.kind == "encoder":
+                        keys[1] = keys[1]._replace(kind=maps.DERIVED)
                     (taken if host else sent).extend(keys)
                 elif host:
                     # The gate makes a disabled motor's position follow the joint, where zero would be a jump.

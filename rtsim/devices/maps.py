@@ -11,16 +11,17 @@ import numpy as np
 
 from rtsim.devices.binary import BIG, get_float, get_int, get_uint, put_byte, put_bytes, put_float, put_int
 from rtsim.devices.codec import BAD, BUFFER_BYTES, GOOD, MAX_VALUES, MORE, Bytes, Codec, Record, layout
-from rtsim.devices.exchange import answered, delivered, end_frame, expect, sampled
+from rtsim.devices.exchange import answered, delivered, end_frame, expect, sampled, slope
 from rtsim.devices.text import after
 from rtsim.native.kernel import kernel
 
 MAX_KEYS = 256
-VALUE, EXPIRING, COMMAND, ENABLED, TIME = range(5)
+VALUE, EXPIRING, COMMAND, ENABLED, TIME, DERIVED = range(6)
 """What a key stands for: values at `at`; the same, but zero once old; a real motor's command, which is zero while it is
-disabled; whether a motor is enabled; the rig's time."""
+disabled; whether a motor is enabled; the rig's time; an encoder's velocity, derived from the key before it until the
+peer sends one."""
 
-KEY = layout("start end kind at size unit seen received_ns")
+KEY = layout("start end kind at size unit seen received_ns derived_ns")
 """start, end: its text in `names`. unit: the index of its part's unit, or -1."""
 STATE = layout(
     "n_sent n_taken lockstep expiry_ns period_ns due_ns",
@@ -108,6 +109,19 @@ def _stage(state: Record, key: Record, data: Bytes, at: int) -> bool:
 
 
 @kernel
+def _derive(io: Record, state: Record, keys: Record) -> None:
+    for k in range(1, len(keys)):
+        position, velocity = keys[k - 1], keys[k]
+        if velocity.kind == DERIVED and velocity.seen:
+            velocity.kind = VALUE
+        elif velocity.kind == DERIVED and position.seen:
+            if position.received_ns:
+                change = state.staged[position.at] - io.outputs[position.at]
+                io.outputs[velocity.at] = slope(io, change, velocity.derived_ns)
+            velocity.derived_ns = io.clock_ns
+
+
+@kernel
 def decode(io: Record, state: Record, data: Bytes) -> int:
     answered(io)
     keys = state.taken[: state.n_taken]
@@ -130,6 +144,7 @@ def decode(io: Record, state: Record, data: Bytes) -> int:
         at = _skip(data, at)
     if not known:
         return BAD if pairs and len(keys) else GOOD
+    _derive(io, state, keys)
     for key in keys:  # a motor's `enabled` comes after its command
         for k in range(key.size if key.seen and key.kind != ENABLED else 0):
             io.outputs[key.at + k] = state.staged[key.at + k]

@@ -19,15 +19,6 @@ _LARGEST = 1e18
 
 
 @kernel
-def find_byte(data: Bytes, byte: int) -> int:
-    """The first position of a byte, or -1."""
-    for at in range(len(data)):
-        if data[at] == byte:
-            return at
-    return -1
-
-
-@kernel
 def after(data: Bytes, at: int, word: Bytes | bytes) -> int:
     """The position after `word`, if that is what stands at `at`; else -1."""
     if at < 0 or at + len(word) > len(data):

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from rtsim.devices.codec import BRAKE, COAST, CURRENT, MAX_UNITS, POSITION, TORQUE, VELOCITY, VOLTAGE, Record
 from rtsim.devices.core import PLACES
-from rtsim.devices.driver import HOST, DeviceTable, MotorDriver, Part, Unit
+from rtsim.devices.driver import HOST, DeviceTable, Driver, MotorDriver, Part, Unit
 from rtsim.params.errors import ConfigError, suggest
 from rtsim.systems.signal import Signal
 
+_log = logging.getLogger("rtsim")
 _MODES = {"effort": TORQUE, "current": CURRENT, "voltage": VOLTAGE, "velocity": VELOCITY, "position": POSITION}
 _SAFE_MODES = {"coast": COAST, "brake": BRAKE, "hold": POSITION}
 _STAND_INS = {TORQUE: CURRENT, CURRENT: TORQUE}
@@ -79,7 +81,11 @@ def make_units(driver: DeviceTable, parts: Mapping[str, Part]) -> list[Unit]:
             free = [each for each in (first, *later) if each not in units or part.kind not in units[each].parts]
             if path in seen or not free:
                 why = "is listed twice" if path in seen else f"is a second {part.kind} at one address"
-                raise ConfigError(f"{path} {why}; give each its own, as in {{ 0 = [...], 1 = [...] }}", place)
+                lists = ", ".join(f"{each} = [...]" for each in driver.addresses[:2])
+                way = (
+                    f"give each its own, as in {{ {lists} }}" if len(driver.addresses) > 1 else "use a device for each"
+                )
+                raise ConfigError(f"{path} {why}; {way}", place)
             seen.add(path)
             units.setdefault(free[0], Unit(free[0])).parts[part.kind] = part
     if len(units) > MAX_UNITS:
@@ -104,6 +110,26 @@ def _choose_modes(driver: DeviceTable, unit: Unit) -> None:
         if mode not in (COAST, *driver.modes):
             has = ", ".join(name for name, each in names.items() if each in (COAST, *driver.modes))
             raise ConfigError(f'the {driver.driver} driver has no "{getattr(motor, key)}"; use {has}', motor.place(key))
+
+
+def _check_real_encoder(driver: DeviceTable, part: Part) -> None:
+    """A key that changes the model's reading, or another driver's, must not be passed over in silence."""
+    encoder = part.model
+    if not driver.verbatim:
+        if encoder.wrap != "none":
+            _log.warning(
+                "%s: wrap applies only to the model; the real encoder's position counts whole turns", part.path
+            )
+        return
+    geared = encoder.reduction != 1 and not encoder.simulated and encoder.side == "joint"
+    for key, used in ("offset", encoder.offset != 0), ("direction", encoder.direction != 1), ("reduction", geared):
+        if used:
+            where = "the field's scale and offset" if isinstance(driver, Driver) else "the other program"
+            raise ConfigError(
+                f"would have no effect, since the {driver.driver} driver takes the joint's own values; "
+                f"leave it out, and calibrate in {where}",
+                encoder.place(key),
+            )
 
 
 def lay_out(driver: DeviceTable, used: Unit, unit: Record, bridge: Record, reads: Values, writes: Values) -> None:
@@ -132,6 +158,9 @@ def lay_out(driver: DeviceTable, used: Unit, unit: Record, bridge: Record, reads
     geared = encoder if encoder and (encoder.given("reduction") or not motor) else motor
     shaft_per_joint = direction * (geared.reduction if geared else 1.0)
     bridge.zero = encoder.offset if encoder and not verbatim else 0.0
+    unit.position = bridge.zero  # so a host that unwraps an angle starts within half a turn of the joint's zero
+    if encoder and host:
+        _check_real_encoder(driver, used.parts["encoder"])
     bridge.shaft_per_signal = direction if encoder and encoder.side == "motor" else shaft_per_joint
     if not motor or (verbatim and not host):
         return

@@ -6,7 +6,8 @@ from scipy.spatial.transform import Rotation
 
 from rtsim.devices import core as events
 from rtsim.devices.codec import FAULTED, PAUSED, RUNNING
-from rtsim.devices.harness import End, Loopback, build
+from rtsim.devices.harness import EmulatedLine, End, Loopback, build
+from rtsim.devices.link import converse
 from rtsim.params.errors import ConfigError
 from tests.devices.pairs import AXIS, ODRIVE
 
@@ -200,3 +201,26 @@ def test_the_default_rate_is_the_fastest_that_fits(keys, rate):
 def test_a_setup_that_cannot_work_is_refused_with_a_way_out(keys, parts, message):
     with pytest.raises(ConfigError, match=message):
         build({"role": "host", **keys}, parts)
+
+
+@pytest.mark.parametrize("driver", ["vectornav", "xsens", "witmotion"])
+def test_an_imu_that_streams_but_never_answers_is_listened_to_unless_it_must_be_set_up(driver, caplog):
+    def join(**keys):
+        imu = {"driver": driver, "bridge": ["imu.a"]}
+        host, emulator = End(build(imu | keys | {"role": "host"})), End(build(imu | {"role": "emulate"}))
+        emulator["imu.a.gyro"], emulator.feed = (1, 2, 3), lambda data: b""
+        converse(host.device, EmulatedLine(emulator), host.state, just_opened=True)
+        return host, emulator
+
+    host, emulator = join()
+    host.feed(emulator.tick(200))
+    host.tick()
+    assert host["imu.a.gyro"] == pytest.approx([1, 2, 3], abs=1e-3)
+    assert "keeps its own rate" in caplog.text
+    with pytest.raises(ConfigError, match=r"streams, but answers nothing.*configure = false"):
+        join(rate=10)
+
+
+def test_a_real_encoder_says_that_it_is_not_wrapped(caplog):
+    build(ODRIVE | {"role": "host"}, {"encoder.a": {"wrap": "signed"}})
+    assert "encoder.a: wrap applies only to the model" in caplog.text

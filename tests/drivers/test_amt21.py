@@ -86,3 +86,11 @@ def test_set_zero_restarts_the_encoder():
 def test_a_single_turn_part_is_not_taken_for_a_multi_turn_one():
     with pytest.raises(ConfigError, match="gives no turns"):
         Loopback({**KEYS, "multi_turn": True}, emulator_keys={"multi_turn": False})
+
+
+@pytest.mark.parametrize(("offset", "joint"), [(350, 20), (10, -20), (0, -5), (180, 170), (180, -170)])
+def test_a_single_turn_encoder_starts_in_the_turn_about_its_zero(offset, joint):
+    link = Loopback(KEYS, {"encoder.a": {"offset": f"{offset} deg"}})
+    link.emulator["encoder.a.position"] = math.radians(joint)
+    link.run(3)
+    assert link.host["encoder.a.position"] == pytest.approx(math.radians(joint), abs=COUNT)

@@ -74,3 +74,27 @@ def test_millis_is_the_devices_clock():
 def test_a_rate_that_the_link_cannot_carry_is_refused():
     with pytest.raises(ConfigError, match="9600 baud"):
         build({**KEYS, "role": "host", "baud": 9600, "rate": 200}, PARTS)
+
+
+def test_a_velocity_that_is_not_printed_is_derived():
+    host, speeds = end(role="host", parts=PARTS, rate=100, **KEYS), []
+    host.tick(100)
+    for degrees in 90, 91, 92:
+        host.feed(b"%d,1\n" % degrees)
+        host.tick(10)
+        speeds.append(host["encoder.a.velocity"])
+    assert speeds == pytest.approx([0, 1.745329, 1.745329])
+    assert host["device.it.volts"] == 1
+
+
+@pytest.mark.parametrize("keys", [{"offset": 0.1}, {"direction": -1}, {"reduction": 3, "joint": None}])
+def test_a_calibration_that_would_be_passed_over_is_refused(keys):
+    with pytest.raises(ConfigError, match=r"would have no effect.*scale and offset"):
+        end(role="host", parts={"encoder.a": keys}, **KEYS)
+
+
+def test_a_rig_needs_fields_and_a_capture_does_not(cli, tmp_path):
+    with pytest.raises(ConfigError, match="declares no fields"):
+        build({"driver": "lines", "role": "host", "bridge": ["encoder.a"]})
+    (tmp_path / "capture").write_bytes(b"1,2\n")
+    assert '"values": [1.0, 2.0]' in cli("decode", "--driver", "lines", "--from", "device", tmp_path / "capture").stdout

@@ -57,7 +57,10 @@ def test_the_watchdog_is_set_and_the_goal_is_neutral_before_the_motor_is_enabled
     assert b"watchdog_timeout 0.05" in loop.start_up and b"enable_watchdog 1" in loop.start_up
     loop.run(3)
     loop.host["motor.a.setpoint"], loop.host["motor.a.enabled"] = 1, 1
-    assert loop.host.tick().startswith(b"c 0 0\nw axis0.error 0\nw axis0.requested_state 8\nc 0 1\n")
+    assert loop.host.tick().startswith(
+        b"w axis0.config.watchdog_timeout 0.05\nu 0\nw axis0.config.enable_watchdog 1\n"
+        b"c 0 0\nw axis0.error 0\nw axis0.requested_state 8\nc 0 1\n"
+    )
 
 
 def test_a_lost_reply_never_gives_one_axis_the_position_of_the_other():

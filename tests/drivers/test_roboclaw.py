@@ -131,3 +131,20 @@ def test_a_status_bit_becomes_an_error():
     link.emulator.event(core.CONDITION, FAULTED)
     link.run(20)
     assert link.host.device.describe_error(link.host["device.it.error"]) == "motor.a: emergency stop"
+
+
+def test_a_board_that_restarted_unnoticed_has_its_timeout_before_it_drives():
+    link = Loopback(KEYS, parts())
+    for _ in range(2):
+        link.host["motor.a.enabled"] = 0
+        link.run(10)
+        link.emulator.feed(pack(0x80, 14, 0))
+        link.sent.clear()
+        drive(link, 1000 * COUNT)
+        assert link.sent.count(pack(0x80, 14, 2)) == 1
+        assert link.sent.index(pack(0x80, 14, 2)) < link.sent.index(pack(0x80, 35, 1000))
+
+
+def test_the_address_of_a_board_stands_for_its_first_motor():
+    device = build({**KEYS, "role": "emulate", "bridge": {"128": ["motor.a"], "0x81": ["motor.b"]}})
+    assert [unit.address for unit in device.setup.units] == [1, 3]

@@ -113,3 +113,18 @@ def test_a_fault_code_becomes_an_error():
 def test_holding_needs_an_encoder():
     with pytest.raises(ConfigError, match="shaft_encoder = true"):
         build({**KEYS, "role": "host"}, {"motor.a": {"mode": "velocity", "safe_action": "hold"}})
+
+
+def test_a_shaft_encoder_starts_in_the_turn_about_its_zero():
+    link = Loopback(
+        {**KEYS, "shaft_encoder": True}, {"encoder.a": {"offset": "170 deg"}, "motor.a": {"torque_constant": 0.05}}
+    )
+    link.emulator["encoder.a.position"] = math.radians(20)
+    link.run(10)
+    assert link.host["encoder.a.position"] == pytest.approx(math.radians(20), abs=1e-6)
+
+
+@pytest.mark.parametrize("keys", [{}, {"pole_pairs": 7}])
+def test_assumed_pole_pairs_are_named(caplog, keys):
+    Loopback(KEYS | keys, {"motor.a": {"torque_constant": 0.05}})
+    assert ("taking pole_pairs = 7" in caplog.text) == (not keys)

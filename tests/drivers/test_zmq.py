@@ -153,3 +153,12 @@ def test_with_curve_only_an_allowed_key_gets_in(tmp_path, connect, wait_for):
     with pytest.raises(ConfigError, match="exists"):
         make_keys(tmp_path, "rig")
     assert (tmp_path / "rig.key_secret").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_velocity_is_derived_until_the_peer_sends_one():
+    host, speeds = End(build(PLANT | {"role": "host", "bridge": ["imu.a", "encoder.a"]})), []
+    for more in {"position": 1}, {"position": 1.02}, {"position": 2, "velocity": 7}, {"position": 3}:
+        host.feed(msgpack.packb({f"encoder.a.{port}": value for port, value in more.items()}))
+        host.tick(10)
+        speeds.append(host["encoder.a.velocity"])
+    assert speeds == pytest.approx([0, 2, 7, 7], rel=0.12)

@@ -80,8 +80,7 @@ class Frames(FieldsDriver):
 
     def check(self) -> None:
         super().check()
-        if not self.from_device and not self.to_device:
-            raise ConfigError('declares no fields; give from_device = [{ signal = "..." }], to_device, or both')
+        self.require_fields()
         for key in ("sync", "checksum_covers_sync"):
             if self.given(key) and self.framing != "sync":
                 raise ConfigError(f'has no use with framing = "{self.framing}"; leave it out', self.place(key))

@@ -29,7 +29,7 @@ def _part(setup: Setup, kind: str) -> Part | None:
 
 
 class Mavlink(LockstepDriver):
-    """An IMU, and optionally a barometer and a GNSS receiver. Motors take the control channels from 0 up."""
+    """An autopilot's HIL link: an IMU, optionally a barometer and a GNSS receiver, and motors from channel 0 up."""
 
     controls = Param.list(
         Param.reference("signal"), default=(), max_length=p.CHANNELS, description="Host: signals for channels 0 and up."

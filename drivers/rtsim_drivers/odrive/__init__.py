@@ -65,6 +65,7 @@ class ODrive(MotorDriver):
     def prepare(self, setup: Setup, io: Record, state: Record) -> None:
         if self.role == HOST:
             state.signs = state.wants_signed = self.checksum
+            state.watchdog = self.watchdog * self.configure
         else:
             emulator.prepare(io, state, self.supply_voltage)
 

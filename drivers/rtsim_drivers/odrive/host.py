@@ -37,7 +37,7 @@ _IDLE_REPEATS = 3
 _C, _F, _P, _U, _V = b"cfpuv"
 
 _AXIS = layout("changed_ns idles_owed must_clear refusals refused", "position velocity")
-STATE = layout("is_device signs wants_signed cycles_unread read_ns next_read pairs", axes=(_AXIS, 2))
+STATE = layout("is_device signs wants_signed cycles_unread read_ns next_read pairs", "watchdog", axes=(_AXIS, 2))
 
 
 @kernel
@@ -63,11 +63,26 @@ def _property(io: Record, state: Record, verb: bytes, axis: int, rest: bytes) ->
 
 
 @kernel
+def _set_watchdog(io: Record, state: Record, axis: int) -> None:
+    """A board may have restarted unnoticed since it was configured, and so have lost its watchdog."""
+    if state.watchdog:
+        start = io.out_size
+        put_bytes(io, b"w axis")
+        put_byte(io, ZERO + axis)
+        put_bytes(io, b".config.watchdog_timeout ")
+        put_number(io, state.watchdog, 6)
+        end_line(io, state, start)
+        _motion(io, state, _U, axis, 0.0, -1)
+        _property(io, state, b"w axis", axis, b".config.enable_watchdog 1")
+
+
+@kernel
 def _command(io: Record, state: Record, unit: Record, own: Record) -> None:
     axis = unit.address
     if (unit.mode == COAST) != (unit.previous_mode == COAST):
         own.changed_ns, own.idles_owed = io.now_ns, _IDLE_REPEATS
         if unit.mode != COAST:
+            _set_watchdog(io, state, axis)
             _motion(io, state, _C, axis, 0.0, 0)  # a neutral goal, which also feeds the watchdog
             _property(io, state, b"w axis", axis, b".error 0")  # it may have expired unseen, with nothing to stop
             _property(io, state, b"w axis", axis, b".requested_state 8")

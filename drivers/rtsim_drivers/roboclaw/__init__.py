@@ -13,6 +13,7 @@ from rtsim.devices.conversation import Conversation
 from rtsim.devices.driver import HOST, MotorDriver, Setup
 from rtsim.params import Param
 from rtsim.params.errors import ConfigError
+from rtsim_drivers._scales import warn_of_assumed_scale
 from rtsim_drivers.roboclaw import emulator, host
 from rtsim_drivers.roboclaw import packet as p
 
@@ -103,6 +104,11 @@ class RoboClaw(MotorDriver):
         if self.watchdog > 25.5:
             raise ConfigError("a RoboClaw's timeout goes up to 25.5 s; give a shorter time", self.place("watchdog"))
 
+    def parse_address(self, key: str) -> int:
+        """A board's own address stands for its M1."""
+        number = super().parse_address(key)
+        return 2 * (number - p.FIRST_BOARD) + 1 if number in _ALL_BOARDS else number
+
     def _boards(self, setup: Setup) -> list[int]:
         return sorted({p.board_of(unit.address) for unit in setup.units})
 
@@ -125,6 +131,7 @@ class RoboClaw(MotorDriver):
             plan = [index for index, unit in enumerate(setup.units) if "motor" in unit.parts]
             plan += [board << 8 | command for board in self._boards(setup) for command in host.POLLS]
             state.n_steps, state.plan[: len(plan)] = len(plan), plan
+            state.timeout = math.ceil(round(self.watchdog * 10, 6)) * self.configure
             state.volts[:] = self.supply_voltage
             state.profile_speed = min(math.ceil(self.profile_speed / rad_per_count), 2**31)
             state.profile_acceleration = min(math.ceil(self.profile_acceleration / rad_per_count), 2**31)
@@ -137,7 +144,8 @@ class RoboClaw(MotorDriver):
             unit.watchdog_ns, unit.expiry_mode = 0, COAST
 
     def start(self, setup: Setup, device: Conversation, state: Record) -> None:
-        tenths = math.ceil(round(self.watchdog * 10, 6))
+        tenths = int(state.timeout)
+        warn_of_assumed_scale(self, setup, "counts_per_turn")
         for board in self._boards(setup):
             version = _require(device, board, p.VERSION, "the version").decode("latin-1").strip("\n\0")
             motors = [unit for unit in setup.motors if p.board_of(unit.address) == board]

@@ -16,9 +16,10 @@ POLLS = (p.STATUS, p.CURRENTS, p.INSTANT_SPEEDS, p.ENCODERS)
 """The last completes a sample."""
 
 # plan: for each request of a cycle, board << 8 | command for a read, or the unit's index for a write.
-# driven: a bit for each unit that was enabled at the last `encode`.
+# driven: a bit for each unit that was enabled at the last `encode`. guarded: one for each whose board has been given
+# its timeout, in tenths of a second, since the unit was enabled.
 STATE = layout(
-    integers="n_steps step driven profile_speed profile_acceleration",
+    integers="n_steps step driven guarded timeout profile_speed profile_acceleration",
     floats="rad_per_count",
     plan=(np.int64, p.BOARDS * (2 + len(POLLS))),
     volts=(np.float64, p.BOARDS),
@@ -27,6 +28,22 @@ STATE = layout(
 _WRITTEN = 0
 _ERRORS = 0xFFFF
 _OF_M1, _OF_M2 = 0x1540, 0x2A80
+
+
+@kernel
+def _finish_write(io: Record, start: int) -> None:
+    sent = io.out[start : io.out_size]
+    put_int(io, p.checksum(get_uint(sent, 0, 1, BIG), get_uint(sent, 1, 1, BIG), sent[2:]), 2, BIG)
+    end_frame(io)
+    expect(io, _WRITTEN)
+
+
+@kernel
+def _set_timeout(io: Record, state: Record, unit: Record) -> None:
+    """A board may have restarted unnoticed since it was configured, and so have lost its timeout."""
+    start = io.out_size
+    put_int(io, (p.FIRST_BOARD + (unit.address - 1) // 2) << 16 | p.SET_TIMEOUT << 8 | state.timeout, 3, BIG)
+    _finish_write(io, start)
 
 
 @kernel
@@ -45,10 +62,7 @@ def _write(io: Record, state: Record, unit: Record) -> None:
     else:
         put_int(io, p.DRIVE_SPEED + channel, 1, BIG)
         put_int(io, nearest(counts, -(2**31), 2**31 - 1), 4, BIG)
-    sent = io.out[start : io.out_size]
-    put_int(io, p.checksum(p.FIRST_BOARD + board, get_uint(sent, 1, 1, BIG), sent[2:]), 2, BIG)
-    end_frame(io)
-    expect(io, _WRITTEN)
+    _finish_write(io, start)
 
 
 @kernel
@@ -61,6 +75,10 @@ def _ask_next(io: Record, state: Record) -> None:
         put_int(io, request, 2, BIG)
         end_frame(io)
         expect(io, request)
+    elif state.timeout and io.units[request].enabled and not state.guarded >> request & 1:
+        _set_timeout(io, state, io.units[request])
+        state.guarded |= 1 << request
+        state.step -= 1
     else:
         _write(io, state, io.units[request])
 
@@ -73,6 +91,7 @@ def encode(io: Record, state: Record) -> None:
         if unit.has_motor and not unit.enabled and (state.driven >> index & 1 or unit.mode != unit.previous_mode):
             _write(io, state, unit)
         state.driven = state.driven & ~(1 << index) | unit.enabled << index
+    state.guarded &= state.driven
     if not io.n_requests:
         state.step = 0
         _ask_next(io, state)

@@ -9,6 +9,7 @@ from rtsim.devices.conversation import Conversation
 from rtsim.devices.driver import HOST, MotorDriver, Setup
 from rtsim.params import Param
 from rtsim.params.errors import ConfigError
+from rtsim_drivers._scales import warn_of_assumed_scale
 from rtsim_drivers.vesc import emulator, host
 from rtsim_drivers.vesc import packet as p
 
@@ -131,6 +132,7 @@ class Vesc(MotorDriver):
             unit.watchdog_ns, unit.expiry_mode = round(self.watchdog * 1e9), COAST
 
     def start(self, setup: Setup, device: Conversation, state: Record) -> None:
+        warn_of_assumed_scale(self, setup, "pole_pairs")
         for unit in setup.units:
             _, major, minor = _ask(device, unit.address, p.FW_VERSION, b"", "a request for the version")[:3]
             if major < _FIRST_FIRMWARE:

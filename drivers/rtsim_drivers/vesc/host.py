@@ -103,7 +103,7 @@ def decode(io: Record, state: Record, frame: Bytes) -> int:
     angle, period = values[p.TACHOMETER] * math.tau / (6 * state.pole_pairs), 2**32 * math.tau / (6 * state.pole_pairs)
     if state.shaft_encoder:
         angle, period = math.radians(values[p.ANGLE]), math.tau
-    unit.position = unwrap(unit.position if unit.samples else 0.0, angle, period)
+    unit.position = unwrap(unit.position, angle, period)
     unit.velocity = values[p.ERPM] * math.tau / 60 / state.pole_pairs
     unit.torque = values[p.IQ] * unit.torque_constant
     unit.error = KILLED if int(values[p.STATUS]) & p.KILL_SWITCH else int(values[p.FAULT])
