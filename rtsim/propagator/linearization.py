@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -180,6 +181,14 @@ def _linearized(
         [n for name, items in side.items() for n in element_names(name, ends[name].port, (len(items),))]
         for side, ends in ((u, ins), (y, outs))
     ]
+    held = any(action.phase is Phase.HOLD for _, action in actions) and not jumps
+    for name, slopes in zip(names[0], np.vstack([change, seen])[:, n:].T, strict=True):
+        if held and not slopes.any():
+            logging.getLogger("rtsim").warning(
+                "%s moves nothing in continuous time, since what it feeds is held over a step; pass sampled=True, "
+                "or name an input after the hold, such as plant.joint.NAME.applied",
+                name,
+            )
     read = [(change[:n], seen @ before, period) for change, before, period in maps]
     return [
         Linearization(a[:, :n], a[:, n:], c[:, :n], c[:, n:], [v.data for v in x], names[0], names[1], period)

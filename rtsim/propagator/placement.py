@@ -9,11 +9,12 @@ from typing import Literal
 
 from rtsim.compiler.errors import is_users_class
 from rtsim.params.errors import NOWHERE, Place, Problems
+from rtsim.systems.constraints import Checker
 from rtsim.systems.effects import Reading, read_method, returns_nothing
 from rtsim.systems.evaluation import Untraceable
 from rtsim.systems.events import Phase
 from rtsim.systems.flatten import Flat, Found, Leaf
-from rtsim.systems.members import Action, Checker, place_of
+from rtsim.systems.members import Action, place_of
 
 Where = Literal["compiled", "beside", "inside"]
 BESIDE_PHASES = (Phase.BEFORE_STEP, Phase.SAMPLE, Phase.UNRESTRICTED, Phase.DISCRETE)
@@ -140,7 +141,7 @@ class Placements:
                         reading.edits[name],
                     )
             for action in leaf.members.actions:
-                if numeric.intersection(action.states) and returns_nothing(action.function):
+                if action.states and returns_nothing(action.function):
                     message = f"{action.name} returns nothing; return its result for {', '.join(action.states)}"
                     problems.add(message, place_of(action.function))
         problems.raise_if_any()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from rtsim.compiler.errors import is_users_class
 from rtsim.devices import Device, Part, make_device
 from rtsim.executive.gate import ARMED, Gate, input_for
 from rtsim.executive.settings import ExecutiveSettings
@@ -13,6 +14,7 @@ from rtsim.models.registry import PARTS
 from rtsim.models.wiring import Wiring
 from rtsim.params import Table
 from rtsim.params.errors import ConfigError, Problem, Problems, suggest
+from rtsim.params.kinds import Reference
 from rtsim.rig.board import PLANT, Board, names_signal, whole_of
 from rtsim.rig.entries import Entry, named_tables, read_entries
 from rtsim.rig.relays import Relay
@@ -65,6 +67,7 @@ class Assembly:
         self._add_commands()
         self.gate = self._add_gate(document)
         self._check_device_reads()
+        self._check_references()
         self.board.finish(problems)
         problems.raise_if_any()
 
@@ -213,6 +216,27 @@ class Assembly:
                 board.alias(f"{motor.path}.effort", f"{motor.path}.setpoint")
                 self.protected.add(f"{motor.path}.effort")
         return gate
+
+    def _check_references(self) -> None:
+        """Those of users' models. A built-in checks its own as it attaches to the plant."""
+        for entry in (entry for entry in self.entries if is_users_class(type(entry.model))):
+            for key, param in entry.model.params().items():
+                value, kind = getattr(entry.model, key), getattr(param.kind, "item", param.kind)
+                if isinstance(kind, Reference) and value and (known := self._names_of(kind.target)) is not None:
+                    names = [value] if isinstance(value, str) else value.values() if isinstance(value, dict) else value
+                    for name in names:
+                        if not {name, whole_of(name), name.removeprefix(f"{kind.target}.")} & known:
+                            message = f'there is no {kind.target} "{name}"; {suggest(name, known)}'
+                            self._problems.add(message, entry.model.place(key))
+
+    def _names_of(self, target: str) -> set[str] | None:
+        """What a reference to this kind of thing may say, or None for a kind that a rig does not have."""
+        if target in ("frame", "joint"):
+            ports = (port.partition(".") for port in (self.plant.offered_ports() if self.plant else ()))
+            return {rest.rpartition(".")[0] for kind, _, rest in ports if kind == target}
+        if target in ("model", *PARTS):
+            return {entry.name for entry in self.entries if entry.kind == target}
+        return {"signal": set(self.board.signals), "device": {device.name for device in self.devices}}.get(target)
 
     def _check_device_reads(self) -> None:
         """A device reads from the row, so what it reads is logged."""

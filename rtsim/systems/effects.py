@@ -228,4 +228,6 @@ def _construct(before: dis.Instruction, step: dis.Instruction) -> str | None:
         return "it has a `try`, and compiled code raises nothing to catch; test the condition with `if`"
     if step.opname == "IS_OP" and before.opname == "LOAD_CONST" and isinstance(before.argval, bool):
         return f"a signal never `is {before.argval}`; write `if flag:` or `if not flag:`"
+    if step.opname in ("IS_OP", "COMPARE_OP") and before.opname == "LOAD_GLOBAL" and before.argval in ("int", "float"):
+        return f"a comparison with the type {before.argval} cannot be traced; use isinstance"
     return None

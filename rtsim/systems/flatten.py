@@ -14,6 +14,7 @@ from rtsim.params import same_quantity
 from rtsim.params.errors import NOWHERE, ConfigError, Place, Problems, suggest
 from rtsim.systems.diagram import Diagram, Link
 from rtsim.systems.members import Members, Port, place_of
+from rtsim.systems.ports import Input
 from rtsim.systems.system import System
 
 MAX_NESTING = 64
@@ -86,7 +87,9 @@ class Leaf:
         known = {"output": members.outputs, "input": members.inputs, "state": members.states}
         for kind in kinds:
             yield from known.get(kind, members.params)
-        yield from self.system.offered_ports()
+        for name in self.system.offered_ports():
+            if ("input" if isinstance(self.system.declare_port(name), Input) else "output") in kinds:
+                yield name
 
 
 class Found(NamedTuple):

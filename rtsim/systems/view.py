@@ -54,9 +54,18 @@ def scalar(value: Any) -> Any:
     return value if type(value) is Sym else np.float64(value)
 
 
+def _own(value: Any) -> Any:
+    """A copy of arrays, and of the plain containers around them, which a method may edit."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_own, value))
+    if type(value) is dict:
+        return {key: _own(item) for key, item in value.items()}
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
 @dataclass(frozen=True)
 class History:
-    """A delay line's values. Index 0 is the newest, and an index past either end gives that end."""
+    """A delay line's values. Index 0 is the newest, -1 the oldest, and a signal past either end gives that end."""
 
     port: Port
     stored: Any
@@ -75,6 +84,10 @@ class History:
         return symbolic(ring)[index] if type(index) is Sym else ring[int(index)]
 
     def __getitem__(self, age: Any) -> Any:
+        if isinstance(age, slice):
+            return array([self[k] for k in range(len(self))[age]])
+        if isinstance(age, int) and age < 0:
+            age += len(self)
         size = self.port.length + 1
         age = np.fmax(np.fmin(np.floor(age), self._at(FILLED, 1, 0) - 1), 0.0)
         index = self._at(HEAD, 1, 0) - 1 - age
@@ -131,7 +144,7 @@ class View:
             return History(found.port, value)
         if found.port.abstract:
             publishing = self._action and self._action.phase is Phase.PUBLISH
-            return duplicate(value) if publishing and found.kind == "state" else value
+            return duplicate(value) if publishing and found.kind != "parameter" else value
         if found.element is not None:
             return scalar(value[found.element])
         if found.port.shape:
@@ -173,7 +186,7 @@ class View:
 
     def cached(self, compute: Callable[[View], T]) -> T:
         """`compute(c)`, shared by all of the model's methods for as long as what it read stays the same."""
-        result: T = self._evaluation.cached(self._leaf, compute, self._reader)
+        result: T = _own(self._evaluation.cached(self._leaf, compute, self._reader))
         return result
 
     def normal(self, size: int = 1) -> Any:

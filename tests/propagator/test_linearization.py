@@ -166,3 +166,17 @@ def test_a_rigs_plant_has_its_closed_form(tmp_path):
     inertia = 0.1 + 2 * 0.5**2
     wanted = [[0, 1, 0], [-2 * 9.81 * 0.5 * 0.5 / inertia, -0.3 / inertia, 1 / inertia]]
     assert np.hstack([A, B]) == pytest.approx(np.array(wanted)) and C.tolist() == [[1, 0]]
+
+
+def test_an_input_that_a_hold_cuts_off_is_named_in_a_warning(tmp_path, caplog):
+    (tmp_path / "rig.toml").write_text("""
+        format = 1
+        body.bob = { mass = 2, inertia = [0.1, 0.1, 0.1] }
+        joint.hinge = { parent = "world", child = "bob", axis = [0, 1, 0] }
+        motor.hinge = { joint = "hinge", command = 0 }
+    """)
+    rig = rtsim.load_rig(tmp_path / "rig.toml")
+    assert linearize(rig, inputs="motor.hinge.command", outputs="joint.hinge.velocity", sampled=True).B.any()
+    assert not caplog.text
+    assert not linearize(rig, inputs="motor.hinge.command", outputs="joint.hinge.velocity").B.any()
+    assert "motor.hinge.command moves nothing" in caplog.text

@@ -15,6 +15,7 @@ import rtsim
 from rtsim import ConfigError, Context, Input, Param, Simulator, State, System, constraint, output, publish, update
 from rtsim.compiler import errors
 from rtsim.propagator.build import build_program
+from tests.systems.models import wired
 
 TABLE = np.array([1.0, 5, 7, 11])
 HISTORY = []
@@ -51,7 +52,19 @@ def edited(self, c):
     return matrix.ravel()
 
 
+def doubled(c):
+    return 2 * c.u
+
+
+def cache_edited(self, c):
+    shared = c.cached(doubled)
+    if c.u[0] > 0:
+        shared *= 0
+    return shared
+
+
 COMPILED = {
+    "cache edited": cache_edited,
     "bits of a parameter": lambda self, c: c.u * [c.mask & 4, c.mask | 1, c.mask ^ 3],
     "inverted bits": lambda self, c: c.u * ~c.mask,
     "bits of a signal": lambda self, c: [int(c.u[0] * 40) >> 2 & 5, int(c.u[1] * 9) << 3 | 1],
@@ -132,6 +145,7 @@ class Stamp:
         (lambda self, c: {0: 1.0}.get(c.u[0], 2.0), "dict or a set"),
         (lambda self, c: c.u[0] in {0, 1}, "dict or a set"),
         (lambda self, c: c.on is True, "is True"),
+        (lambda self, c: type(self.mask) is int, "isinstance"),
         (lambda self, c: len(str(c.u[0])), "no value to format"),
         (lambda self, c: abs(np.array([1j, 2, 3]) * c.u), "complex"),
         (lambda self, c: TABLE[int(c.u[0])], "np.array(table, float)"),
@@ -250,3 +264,45 @@ def test_a_mistake_is_refused_before_the_run(tmp_path, body, message):
     (tmp_path / "rig.toml").write_text('format = 1\n[model.m]\ntype = "m.py:M"\n')
     with pytest.raises(ConfigError, match=message):
         Simulator(rtsim.load_rig(tmp_path / "rig.toml"))
+
+
+def test_references_and_plant_ports_are_checked_against_the_rig(tmp_path):
+    (tmp_path / "m.py").write_text(
+        "from rtsim import *\nclass M(System):\n    at = Param.reference('frame')\n"
+        "    peers = Param.list(Param.reference('model'))\n    y = output(lambda self, c: 0)\n"
+    )
+    (tmp_path / "rig.toml").write_text("""
+        format = 1
+        body.bob = { mass = 2, inertia = [0.1, 0.1, 0.1] }
+        joint.hinge = { parent = "world", child = "bob", axis = [0, 1, 0] }
+        model.mine = { type = "m.py:M", at = "bob", peers = ["mine", "model.mine"] }
+    """)
+    assert rtsim.load_rig(tmp_path / "rig.toml").program.signals["model.mine.y"]
+    with pytest.raises(ConfigError, match=r'(?s)at: there is no frame "bobb"; did you mean "bob".*no model "min"'):
+        rtsim.load_rig(tmp_path / "rig.toml", ["model.mine.at=bobb", 'model.mine.peers=["min"]'])
+    with pytest.raises(ConfigError, match=r'did you mean "plant\.joint\.hinge\.applied"'):
+        rtsim.load_rig(tmp_path / "rig.toml", ["model.mine.outputs.y=joint.hinge.effort"])
+
+
+def test_a_publish_cannot_change_the_state_behind_its_input():
+    class Source(System):
+        queue = State(list, initial=[1, 2], output=True)
+
+    class Sink(System):
+        queue = Input(list)
+        drain = publish(lambda self, c: c.queue.clear())
+
+    sim = Simulator(wired({"a": Source(), "b": Sink()}, ("a.queue", "b.queue")))
+    sim.advance_to(0.002)
+    assert sim["a.queue"] == [1, 2]
+
+
+def test_a_delay_line_is_indexed_as_a_list_is():
+    class Recent(System):
+        line = rtsim.DelayLine(3)
+        keep = update("line", period=1)(lambda self, c: c.time)
+        y = output(lambda self, c: [c.line[-1], c.line[-3], *c.line[:2]])
+
+    sim = Simulator(Recent(), step=1)
+    sim.advance_to(10)
+    assert list(sim["y"]) == [7, 9, 9, 8]

@@ -1,0 +1,49 @@
+"""Checks a constraint during a run. NaN breaks every constraint."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rtsim.params import to_si
+from rtsim.systems.events import Constraint
+from rtsim.systems.ports import Handler
+from rtsim.systems.system import System
+
+
+def _bound(bound: Any, c: Any) -> Any:
+    if not isinstance(bound, str):
+        return bound
+    return to_si(bound, "*") if bound[:1] in "+-.0123456789" else c[bound]
+
+
+@dataclass(frozen=True)
+class Checker:
+    """A constraint as a publish that fails."""
+
+    name: str
+    constraint: Constraint
+
+    @property
+    def func(self) -> Handler:
+        return self.constraint.function
+
+    def __call__(self, system: System, c: Any) -> None:
+        result = self.func(system, c)
+        values = list(result) if isinstance(result, list | tuple) or np.ndim(result) else [result]
+        lower, upper, tolerance = self.constraint.lower, self.constraint.upper, self.constraint.tolerance
+        bounds = [
+            np.broadcast_to(otherwise if bound is None else _bound(bound, c), len(values))
+            for bound, otherwise in ((lower, -math.inf), (upper, math.inf))
+        ]
+        for i, (value, low, high) in enumerate(zip(values, *bounds, strict=True)):
+            name = f"{self.name}[{i}]" if len(values) > 1 else self.name
+            kept = np.logical_and(value >= low - tolerance, value <= high + tolerance)
+            c.fail(
+                f"the constraint {name} is broken: {{}} is outside [{{}}, {{}}]",
+                np.logical_not(kept),
+                (value, low, high),
+            )
