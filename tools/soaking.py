@@ -70,10 +70,20 @@ class Cable:
 @contextlib.contextmanager
 def daemon(rig: Path, folder: Path, *options: str) -> Iterator[Client]:
     socket, log = folder / f"{rig.stem}.sock", folder / f"{rig.stem}.mcap"
-    command = [sys.executable, "-m", "rtsim", "daemon", str(rig), "--control", str(socket), "--log", str(log), *options]
+    command = [
+        sys.executable,
+        "-m",
+        "rtsim",
+        "daemon",
+        str(rig.absolute()),
+        "--control",
+        str(socket),
+        "--log",
+        str(log),
+    ]
     with (
         (folder / f"{rig.stem}.txt").open("w") as output,
-        subprocess.Popen(command, stderr=output, stdout=output) as process,
+        subprocess.Popen([*command, *options], cwd=folder, stderr=output, stdout=output) as process,
     ):
         try:
             while not socket.exists():

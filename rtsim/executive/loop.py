@@ -185,6 +185,12 @@ class Loop:
         return bool(self.core.armed and self.core.live_motors)
 
     @property
+    def between_ticks(self) -> bool:
+        """Whether a paced loop has finished one tick and is waiting for the next."""
+        pace = self.pace
+        return bool(pace.origin_ns + int(pace.slots * pace.period_ns) > pace.last_tick_ns)
+
+    @property
     def diverged(self) -> bool:
         return bool(self.machine.mem[machine.STATUS] == machine.DIVERGED)
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import gc
 import logging
 import os
 import signal
@@ -24,8 +23,8 @@ from rtsim.executive.link import Closed, Link
 from rtsim.executive.loop import Loop
 from rtsim.params.errors import ConfigError
 
-ENDING_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGTSTP")
-"""Each is an orderly end, for either process. Ctrl-Z is among them, as a suspended rig could not stop its motors."""
+ENDING_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGTSTP", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGPWR")
+"""Each is an orderly end, for either process: sent to their group, it would otherwise kill or suspend both at once."""
 
 _POLL_S, _RELAXED_POLL_S = 0.005, 0.02
 _STATS_EVERY_S = 0.1
@@ -71,7 +70,6 @@ class ExecutiveProcess:
                 signal.signal(getattr(signal, name), lambda *_: self._loop.end())
             signal.signal(signal.SIGABRT, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_SETMASK, ())
-            gc.freeze()  # a collection would otherwise walk, and so copy, all that the supervisor had loaded
             while not self._reports.receive(_POLL_S):  # until the log is open
                 pass
             self._run(wait_for_ports)

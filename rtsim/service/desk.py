@@ -218,7 +218,7 @@ class Desk:
             problems, left = Problems(), dict(values)
             for name, value in values.items():
                 if len(problems.found) < _MOST_PROBLEMS:
-                    with problems.gather():
+                    with problems.gather(Place(key=name[:_LONGEST_NAME])):
                         for slot, number in self._program.encode(name, value, trial):
                             trial.mem[slot] = writes[slot] = number
                         del left[name]

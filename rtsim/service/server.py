@@ -36,6 +36,8 @@ class Request:
     message: Message
     send: Callable[[bytes], None]
     answered: bool = False
+    flooding: bool = False
+    """Its sender is over a limit on rate, so it is served last, and only if there is time."""
 
     @property
     def verb(self) -> str:
@@ -80,6 +82,7 @@ class _Client:
     """In the rest of a line that was refused for its length."""
     finished: bool = False
     """It will send no more, and may still be waiting for replies."""
+    flooding: bool = False
 
 
 class ControlServer:
@@ -100,7 +103,7 @@ class ControlServer:
         self.was_flooded = bool(waiting)
         for key, _ in waiting or self._selector.select(timeout):
             if key.data is None:
-                self._accept()
+                requests += self._accept()
             elif key.data.socket in self._clients:
                 requests += self._read(key.data)
         return requests
@@ -118,17 +121,21 @@ class ControlServer:
             if done or len(client.unsent) > _MAX_UNSENT_BYTES:
                 self._drop(client)
 
-    def _accept(self) -> None:
+    def _accept(self) -> list[Request]:
+        """A newcomer may bring an emergency stop, so room is made for it, and it is read before it can be dropped."""
+        requests = []
         for _ in range(MAX_CLIENTS // 4):
             try:
                 connection, _ = self.listener.socket.accept()
             except OSError:
-                return
-            if len(self._clients) >= MAX_CLIENTS:  # the newcomer may bring an emergency stop
+                break
+            if len(self._clients) >= MAX_CLIENTS:
                 self._drop(min(self._clients.values(), key=_claim_to_stay))
             connection.setblocking(False)
             client = self._clients[connection] = _Client(connection, time.monotonic())
             self._selector.register(connection, selectors.EVENT_READ, client)
+            requests += self._read(client)
+        return requests
 
     def _read(self, client: _Client) -> list[Request]:
         try:
@@ -151,9 +158,11 @@ class ControlServer:
         waiting = [request for request in client.requests if not request.answered]
         send = partial(bytearray.extend, client.unsent)
         taken: list[Request] = []
-        for count, line in enumerate(filter(bytes.strip, lines)):
-            over_limit = count >= MAX_BURST or len(waiting) + len(taken) >= MAX_UNANSWERED
-            if request := admit(line, send, over_limit=over_limit):
+        lines, room = [*filter(bytes.strip, lines)], min(MAX_BURST, MAX_UNANSWERED - len(waiting))
+        client.flooding = len(lines) > room if lines else client.flooding
+        for count, line in enumerate(lines):
+            if request := admit(line, send, over_limit=count >= room):
+                request.flooding = client.flooding
                 taken.append(request)
         client.requests = waiting + taken
         return taken
@@ -179,6 +188,6 @@ class ControlServer:
             self._drop(client)
 
 
-def _claim_to_stay(client: _Client) -> tuple[bool, bool, float]:
-    """Clients that have left go first, then those that never made a request, then the longest silent."""
-    return not client.finished, bool(client.requests), client.heard
+def _claim_to_stay(client: _Client) -> tuple[bool, bool, bool, float]:
+    """Clients that have left go first, then floods, then those that never made a request, then the longest silent."""
+    return not client.finished, not client.flooding, bool(client.requests), client.heard

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import gc
 import logging
 import os
 import signal
@@ -15,6 +16,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from rtsim.executive import agenda, state
 from rtsim.executive.core import Motors
@@ -29,6 +32,7 @@ from rtsim.service.protocol import Message
 from rtsim.service.watchdog import Watchdog
 from rtsim.telemetry.publisher import Publisher
 from rtsim.telemetry.recorder import Recorder
+from rtsim.telemetry.rows import Rows
 
 if TYPE_CHECKING:
     from rtsim.rig import Rig
@@ -36,6 +40,10 @@ if TYPE_CHECKING:
 REPORT_FORMAT = 1
 _STATUS_EVERY_S = 0.1
 _RATE_WINDOW_S = 1.0
+_STALL_S = 0.05
+_NOT_REPORTED = (
+    "armed", "control", "diverged", "fault_pending", "newest_log", "pids", "real_time_factor", "telemetry",
+)  # fmt: skip
 
 _log = logging.getLogger("rtsim")
 
@@ -85,7 +93,7 @@ class Session:
         self._planned = sorted(planned, reverse=True)
         """The rig file's faults, to be logged as their ticks pass."""
         self._losses = (0, False)
-        self._next_status = 0.0
+        self._next_status = self._lateness = 0.0
         self._rate_mark, self._real_time_factor = (time.monotonic(), 0), 0.0
 
     def start(self, log: Path | None, control: str, wait_for_ports: bool, in_child: Callable[[], None]) -> None:
@@ -106,6 +114,9 @@ class Session:
     def _fork(self, wait_for_ports: bool, in_child: Callable[[], None]) -> None:
         (self._reports, far_reports), (custody, far_custody) = Link.pair(), Link.pair()
         supervisor = os.getpid()
+        # A collection holds the GIL, and after a fork it copies every page that it walks, which would hold up the
+        # watchdog for a tenth of a second or more. So neither process looks again at what exists now.
+        gc.freeze()
         self.loop.x.flags[state.SUPERVISOR_BEAT] = time.monotonic_ns()
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(OSError):
@@ -171,6 +182,17 @@ class Session:
         self.recorder.journal(queue.drain(journal), lost=queue.dropped(journal))
         self.recorder.write(rows)
         self.publisher.write(rows)
+        if len(rows) and self.loop.core.live_motors:
+            self._warn_of_a_stall(rows)
+
+    def _warn_of_a_stall(self, rows: Rows) -> None:
+        """A device that went unasked looks silent, so say when the PC is to blame."""
+        lateness = rows.values[:, self.signals["executive.lateness"].column]
+        growth, self._lateness = np.diff(lateness, prepend=self._lateness), lateness[-1]
+        if growth.max() > _STALL_S:
+            tick, text = int(rows.ticks[growth.argmax()]), f"the tick was held up for {growth.max() * 1e3:.0f} ms"
+            self.event(tick, "warning", text)
+            _log.warning("%s before tick %d, which can trip a device's timeout; see `rtsim doctor`", text, tick)
 
     def event(self, tick: int, kind: str, text: str, **data: Any) -> None:
         self.recorder.event(tick, kind, text, **data)
@@ -228,12 +250,14 @@ class Session:
         advice = "lower executive.rate, or see `rtsim doctor`"
         if cause == state.NOT_ARMED:
             return f"could not arm: {self.refusal(int(value))}"
+        if cause == state.SUPERVISOR_SILENT and value:
+            return f"the supervisor was suspended or stuck for {value:.1f} s, so the executive ended the run"
         return {
             state.ESTOP: "emergency stop",
             state.OVERRUNS: f"too many overruns ({value:.0f}); {advice}",
             state.CONSECUTIVE_OVERRUNS: f"too many overruns in a row ({value:.0f}); {advice}",
             state.LATENESS: f"a tick started {value * 1e3:.3f} ms late, beyond executive.max_lateness; {advice}",
-            state.SUPERVISOR_SILENT: "the supervisor was suspended or stuck, so the executive ended the run",
+            state.SUPERVISOR_SILENT: "the supervisor was suspended, so the executive ended the run",
             state.OUTSIDE: self._outside_fault,
         }[cause]
 
@@ -291,6 +315,7 @@ class Session:
             "real_motors": list(self.rig.real_motors),
             "devices": self._devices,
             "log": str(self.recorder.path.absolute()) if self.recorder.path else None,
+            "newest_log": str(self.recorder.paths[-1].absolute()) if self.recorder.paths else None,
             "dropped": self.dropped,
             "pids": {"supervisor": os.getpid(), "executive": None if gone else self.pid},
             "control": self._control,
@@ -299,7 +324,7 @@ class Session:
 
     def report(self) -> Message:
         status = self.status()
-        for passing in ("armed", "fault_pending", "diverged", "real_time_factor", "pids", "control", "telemetry"):
+        for passing in _NOT_REPORTED:
             del status[passing]
         return {"format": REPORT_FORMAT, **status, "ticks": self.tick, "reason": self._reason}
 

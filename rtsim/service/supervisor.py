@@ -7,6 +7,7 @@ next rig) is on other threads, so an emergency stop is always heard.
 from __future__ import annotations
 
 import contextlib
+import gc
 import inspect
 import logging
 import signal
@@ -35,10 +36,10 @@ from rtsim.service.unit_lookup import UnitLookup
 from rtsim.telemetry.recorder import check_log_path
 
 _IDLE_ROUND_S, _BUSY_ROUND_S = 0.01, 0.001
-_ROUND_BUDGET_S = 0.02
+_ROUND_BUDGET_S = 0.005
 _HOLD_WHILE_STARTING_S = 5.0
-_URGENT = ("estop", "stop", "status", "disarm", "pause")
-"""Served however busy the round is."""
+_UNDONE_BY = {"estop": ("arm", "reset", "load"), "disarm": ("arm",), "pause": ("arm", "start", "run"), "stop": ("arm",)}
+"""The verbs that are served however busy the round is, each with those that must not follow it by being overtaken."""
 _OWN_VERBS = ("status", "stop", "load")
 
 _log = logging.getLogger("rtsim")
@@ -72,6 +73,10 @@ def _compile(rig: Rig, options: Options) -> Session:
             f"is shorter than a tick; give at least {rig.executive.step_ns / 1e9:g} s", Place(key="--duration")
         )
     return Session(rig, Plan(ticks, options.fast, options.paused, options.arm, not options.daemon, options.profile))
+
+
+def _turn(request: Request) -> tuple[bool, bool]:
+    return request.verb != "estop", request.flooding
 
 
 class Supervisor:
@@ -211,14 +216,19 @@ class Supervisor:
     def _serve(self, requests: list[Request]) -> None:
         now = time.monotonic()
         held, self._held = [entry for entry in self._held if not entry[0].answered], []
-        for request, since in sorted([*held, *((r, now) for r in requests)], key=lambda e: e[0].verb != "estop"):
+        queue = sorted([*held, *((r, now) for r in requests)], key=lambda entry: _turn(entry[0]))
+        halted = False
+        for request, since in queue:
             try:
-                if request.verb not in _URGENT and time.monotonic() - now > _ROUND_BUDGET_S:
-                    if now - since > _HOLD_WHILE_STARTING_S:
-                        raise Refused("the rig is busy with other requests; try again")
-                    self._held.append((request, since))
-                else:
+                if halted and request.verb in _UNDONE_BY["estop"]:
+                    raise Refused(f"{request.verb} refused: an emergency stop came with it")
+                if request.verb in _UNDONE_BY or time.monotonic() - now <= _ROUND_BUDGET_S:
                     self._dispatch(request, since)
+                elif request.flooding or now - since > _HOLD_WHILE_STARTING_S:
+                    raise Refused("the rig is busy with other requests; try again")
+                else:
+                    self._held.append((request, since))
+                halted |= request.verb == "estop"
             except ConfigError as error:
                 request.refuse(str(error), INVALID)
             except Refused as error:
@@ -237,6 +247,8 @@ class Supervisor:
             inspect.signature(handler).bind(request, **arguments)
         except TypeError as error:
             raise ConfigError(f"{verb}: {str(error)[:200]}") from None
+        if verb in _UNDONE_BY and not {"at", "tick"} & arguments.keys():
+            self._refuse_overtaken(verb)
         if verb in ("status", "stop", "signals"):
             handler(request, **arguments)
         elif verb == "reset" and (session.closed or session.diverged):
@@ -249,12 +261,20 @@ class Supervisor:
         elif verb == "estop":
             self._abandon_loading("an emergency stop came after it")
             handler(request, **arguments)
+        elif verb == "disarm" and not session.ready and not arguments:  # it must undo an --arm that is still to come
+            handler(request)
+            request.reply(tick=0)
         elif session.ready and self._units.is_done(request):
             handler(request, **arguments)
         elif session.ready or time.monotonic() - since < _HOLD_WHILE_STARTING_S:
             self._held.append((request, since))
         else:
             raise Refused(f"{verb} refused: the rig is still waiting for its devices")
+
+    def _refuse_overtaken(self, verb: str) -> None:
+        for request, _ in self._held:
+            if request.verb in _UNDONE_BY[verb]:
+                request.refuse(f"{request.verb} refused: {verb} came after it")
 
     def _status(self, request: Request) -> None:
         request.reply(**self._full_status())
@@ -314,6 +334,8 @@ class Supervisor:
         if not previous.closed:
             previous.event(previous.tick, "command", f"{request.verb} {future.result().rig.path}")
         self._finish()
+        gc.unfreeze()  # no motor is driven now, so this is the time to free earlier sessions
+        gc.collect()
         try:
             self._start(future.result(), None, wait_for_ports=False)
             self._replacing = request, previous

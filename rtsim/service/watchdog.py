@@ -1,8 +1,9 @@
 """The supervisor's watch on the executive, and its means of stopping the motors without it.
 
 It runs on its own thread, so a busy control socket or a slow disk cannot delay it. A stuck executive is killed before
-the stop frames go out, as one that woke up would drive the motors again. Time that the tick spends waiting for a core,
-and time in which this thread did not run either, is a busy PC and not a hang.
+the stop frames go out, as one that woke up would drive the motors again. Time that the tick spends waiting for a core, for
+the disk or for a sleep between ticks to end, and time in which this thread did not run either, is a busy PC and not a
+hang.
 """
 
 from __future__ import annotations
@@ -104,8 +105,8 @@ class Watchdog:
             return None
         condition, cpu_ns = thread_state(self._pid, thread), _cpu_ns(self._pid, thread)
         self._silent_s += elapsed_s
-        if condition != "R" or cpu_ns is None:
-            self._stuck_s += elapsed_s
+        if condition == "S" or cpu_ns is None:
+            self._stuck_s += 0.0 if condition == "S" and loop.between_ticks else elapsed_s
         elif self._cpu_ns >= 0:
             self._stuck_s += (cpu_ns - self._cpu_ns) / 1e9
         self._cpu_ns = -1 if cpu_ns is None else cpu_ns

@@ -1,6 +1,8 @@
 import contextlib
 import itertools
 import json
+import os
+import signal
 import threading
 
 import numpy as np
@@ -57,6 +59,8 @@ def test_commands_show_in_the_log_at_the_tick_of_their_acknowledgement(start):
     assert client.set({"model.pid.kp": 3, "model.level.value": 5}, at="40 ms") == 40
     with pytest.raises(ConfigError, match="did you mean"):
         client.set({"model.level.value": 9, "model.pid.kq": 1})
+    with pytest.raises(ConfigError, match=r"model\.pid\.kp: "):
+        client.set({"model.level.value": 9, "model.pid.kp": "soon"})
     assert client.run_until(tick=60) == 60
     with pytest.raises(Refused, match="has passed"):
         client.set({"model.pid.kp": 1}, tick=59)
@@ -233,3 +237,37 @@ def test_a_flood_disturbs_neither_the_run_nor_an_emergency_stop(start):
     ticks = rig.client.stop()
     assert len(read_log(rig.log).time) == ticks
     assert rig.exit_status() == 0
+
+
+def test_an_emergency_stop_is_not_undone_by_the_requests_that_it_overtook(start):
+    rig = start("daemon", "simulated.toml")
+    rig.connect().estop()
+    rig.until(state="fault")
+    with address.connect(rig.socket, 60) as connection, connection.makefile("rb") as replies:
+        connection.sendall(b"".join(b'{"verb": "%s", "id": "%s"}\n' % (v, v) for v in (b"reset", b"arm", b"estop")))
+        answers = [json.loads(replies.readline()) for _ in range(3)]
+    assert {answer["id"]: answer["ok"] for answer in answers} == {"reset": False, "arm": False, "estop": True}
+    assert not rig.until(state="fault")["armed"]
+
+
+def test_a_disarm_is_not_undone_by_an_arming_that_it_overtook(start):
+    rig = start("daemon", "real.toml")
+    rig.until(state="starting")
+    with address.connect(rig.socket, 60) as connection, connection.makefile("rb") as replies:
+        connection.sendall(b'{"verb": "arm", "wait": true}\n{"verb": "disarm"}\n')
+        assert json.loads(replies.readline())["error"] == "arm refused: disarm came after it"
+
+
+def test_a_crowd_of_floods_is_refused_rather_than_served_ahead_of_others(start):
+    rig = start("daemon", "simulated.toml", "--paused")
+    rig.until(state="paused")
+    with contextlib.ExitStack() as stack:
+        os.kill(rig.pid, signal.SIGSTOP)
+        crowd = [stack.enter_context(address.connect(rig.socket, 60)) for _ in range(16)]
+        for connection in crowd:
+            connection.sendall(b'{"verb": "status"}\n' * 9)
+        os.kill(rig.pid, signal.SIGCONT)
+        files = [stack.enter_context(connection.makefile("rb")) for connection in crowd]
+        errors = [json.loads(file.readline()).get("error", "") for file in files for _ in range(9)]
+    assert sum("busy" in error for error in errors) > 16
+    assert rig.client.step() == 1

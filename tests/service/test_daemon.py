@@ -4,7 +4,6 @@ import logging
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import urllib.request
@@ -18,36 +17,7 @@ from rtsim.service.client import Client, Refused
 from rtsim.service.ports import SerialPort
 from tests.service.odrive import ODrive
 from tests.service.rigs import Running, write_rigs
-
-NOBODY = 65534
-
-
-class Systemd:
-    """Stands in for its notify socket."""
-
-    def __init__(self, path):
-        self.environment = {"NOTIFY_SOCKET": str(path), "WATCHDOG_USEC": "80000"}
-        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
-        self._socket.bind(str(path))
-
-    def until(self, start):
-        """The messages up to the first that starts so."""
-        self._socket.settimeout(60)
-        heard = [""]
-        while not heard[-1].startswith(start):
-            heard.append(self._socket.recv(4096).decode())
-        return heard
-
-    def waiting(self):
-        self._socket.setblocking(False)
-        heard = []
-        with contextlib.suppress(BlockingIOError):
-            while True:
-                heard.append(self._socket.recv(4096).decode())
-        return heard
-
-    def close(self):
-        self._socket.close()
+from tests.service.systemd import NOBODY, Systemd
 
 
 def test_the_daemon_waits_for_its_device_and_holds_the_fault_of_a_dead_executive(start, tmp_path, wait_for):
@@ -78,6 +48,15 @@ def test_the_daemon_waits_for_its_device_and_holds_the_fault_of_a_dead_executive
             os.kill(rig.pid, signal.SIGTERM)
             systemd.until("STOPPING=1")
             assert rig.exit_status() == 0
+
+
+def test_a_disarm_while_it_waits_for_its_device_takes_back_the_arming(start, tmp_path):
+    rig = start("daemon", "real.toml", "--arm")
+    rig.connect().disarm()
+    with contextlib.closing(ODrive(tmp_path / "drive")) as drive:
+        rig.until(state="running")
+        rig.client.wait(tick=100)
+        assert not rig.until(state="running")["armed"] and not drive.powered
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")

@@ -37,6 +37,7 @@ def assert_finished(rig, fault):
         ("both", "INT INT", None),
         ("both", "TSTP", None),
         ("both", "HUP", None),
+        ("both", "USR1", None),
         ("supervisor", "TERM", None),
         ("executive", "TERM", None),
         ("supervisor", "ABRT", "SIGABRT"),

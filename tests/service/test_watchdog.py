@@ -1,0 +1,31 @@
+"""The watchdog's verdict on a process that really sleeps, as a tick does when the PC stalls or a model blocks."""
+
+import os
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from rtsim.executive import state
+from rtsim.executive.link import Link
+from rtsim.executive.settings import ExecutiveSettings
+from rtsim.service.watchdog import Watchdog
+
+
+@pytest.mark.parametrize(("between_ticks", "least_ms"), [(True, 1000), (False, 30)])
+def test_a_late_wake_up_is_not_taken_for_a_hang(between_ticks, least_ms):
+    loop = SimpleNamespace(
+        x=SimpleNamespace(flags=np.zeros(state.FLAG_WORDS, np.int64)),
+        core=SimpleNamespace(live_motors=True),
+        settings=ExecutiveSettings(priority=0),
+        driving=True,
+        between_ticks=between_ticks,
+    )
+    pid = os.posix_spawnp("sleep", ["sleep", "100"], os.environ)
+    near, far = Link.pair()
+    far.send("ticking", thread=pid)
+    watchdog = Watchdog(loop, pid, near)
+    assert watchdog.done.wait(60)
+    far.close()
+    stuck_ms = int(watchdog.cause.split()[5])
+    assert stuck_ms >= least_ms and (stuck_ms < 1000) != between_ticks
