@@ -100,7 +100,8 @@ IO = layout(
     out=(np.uint8, BUFFER_BYTES),
 )
 """
-now_ns: the host's monotonic clock. clock_ns: simulated time, which goes on through a pause; an emulator's own clock.
+now_ns: the host's monotonic clock. clock_ns: an emulator's own clock: simulated time, which goes on through a pause
+    except in lockstep.
 period_ns: between calls of `encode`. An emulator may change it; 0 is never.
 baud: an emulator may change it, and wire time follows.
 condition: RUNNING, PAUSED or FAULTED. error: a code from 1 up that belongs to no one unit.

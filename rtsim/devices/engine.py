@@ -233,7 +233,7 @@ def _may_ask(core: Record, io: Record) -> bool:
 def _send(core: Record, io: Record, base: int, codec: int, tick: int, on_time: bool, memory: Floats) -> None:
     if tick != core.last_tick:
         io.clock_ns += max(tick - core.last_tick, 1) * core.step_ns
-    elif io.condition != RUNNING and core.last_send_ns:
+    elif io.condition != RUNNING and core.last_send_ns and not (core.lockstep and io.condition == PAUSED):
         io.clock_ns += io.now_ns - core.last_send_ns
     core.last_tick, core.last_send_ns = tick, io.now_ns
     if 0 < core.unblock_tick <= tick:

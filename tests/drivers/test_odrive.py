@@ -169,3 +169,28 @@ def test_only_saved_settings_survive_a_reboot(device):
     write = b"w axis0.controller.config.pos_gain 5\n"
     replies = [device.feed(each + read) for each in (write + b"sr\n", write + b"ss\nsr\n", b"se\n")]
     assert list(map(float, replies)) == [20, 5, 20]
+
+
+def test_one_idle_state_in_the_place_of_an_error_is_no_error_but_a_lasting_one_is():
+    loop, errors = Loopback(TWO | {"checksum": False}), []
+    loop.run(8)
+    ones = iter([b"\n1\r"])
+    loop.to_host = lambda data: [data.replace(b"\n0\r", next(ones, b"\n0\r")) if b"\n0\r" in data else data]
+    for _ in range(30):
+        loop.run()
+        errors.append(loop.host["device.it.error"])
+    assert not any(errors) and next(ones, None) is None
+    loop.emulator.feed(b"w axis0.error 1\n")
+    loop.run(30)
+    assert "refused closed loop" in loop.host.device.describe_error(loop.host["device.it.error"])
+
+
+def test_late_replies_do_not_blame_an_axis_that_has_yet_to_be_asked_for_closed_loop():
+    loop = Loopback(TWO)
+    loop.run(200)
+    late = loop.emulator.feed(loop.host.tick(20))
+    loop.host["motor.a.enabled"] = 1
+    assert loop.host.tick() == b""
+    loop.deliver(to_host=late)
+    loop.run(3)
+    assert (loop.host["device.it.error"], loop.host.io.units[0].enabled) == (0, 1)

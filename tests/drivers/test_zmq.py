@@ -8,6 +8,8 @@ import pytest
 import zmq
 import zmq.auth
 
+from rtsim.devices import core as events
+from rtsim.devices.codec import PAUSED, RUNNING
 from rtsim.devices.curve import make_keys
 from rtsim.devices.harness import Bench, End, build
 from rtsim.params.errors import ConfigError
@@ -162,3 +164,13 @@ def test_a_velocity_is_derived_until_the_peer_sends_one():
         host.tick(10)
         speeds.append(host["encoder.a.velocity"])
     assert speeds == pytest.approx([0, 2, 7, 7], rel=0.12)
+
+
+def test_in_lockstep_a_pause_takes_no_time():
+    plant = End(build(PLANT | {"lockstep": True}))
+    plant.event(events.CONDITION, PAUSED)
+    for _ in range(5):
+        plant.now_ns += 10**8
+        assert plant.event(events.SEND, 1) == b""
+    plant.event(events.CONDITION, RUNNING)
+    assert msgpack.unpackb(plant.tick())["time"] == 0

@@ -36,7 +36,7 @@ _SETTLE_NS = 100_000_000
 _IDLE_REPEATS = 3
 _C, _F, _P, _U, _V = b"cfpuv"
 
-_AXIS = layout("changed_ns idles_owed must_clear refusals refused", "position velocity")
+_AXIS = layout("changed_ns idles_owed must_clear refusals refused ones", "position velocity")
 STATE = layout("is_device signs wants_signed cycles_unread read_ns next_read pairs", "watchdog", axes=(_AXIS, 2))
 
 
@@ -124,12 +124,17 @@ def _take_status(io: Record, unit: Record, own: Record, kind: int, value: int, a
     if not unit.has_motor or (unit.mode != COAST and asked_ns < own.changed_ns):
         return
     if kind == _STATE:
-        own.refusals = own.refusals + 1 if settled and unit.mode != COAST and value != CLOSED_LOOP else 0
+        driven = unit.mode != COAST and unit.previous_mode != COAST  # arming waits for the next cycle
+        own.refusals = own.refusals + 1 if settled and driven and value != CLOSED_LOOP else 0
         if settled:  # twice, so that the error read in between can give the true cause
             own.refused = own.refusals >= 2
         own.idles_owed |= unit.mode == COAST and value != IDLE
         unit.error |= NOT_RUNNING * (own.refused and not unit.error)
-    elif value == WATCHDOG_EXPIRED and unit.mode == COAST and not unit.error:
+        return
+    own.ones = own.ones + 1 if value == IDLE else 0
+    if own.ones == 1:  # it may be a late reply about the state
+        return
+    if value == WATCHDOG_EXPIRED and unit.mode == COAST and not unit.error:
         own.must_clear = 1  # it expired with nothing to stop
     else:
         unit.error = value if value else NOT_RUNNING * own.refused
