@@ -33,7 +33,7 @@ class LivePage(RunPage):
         self._subscriber, self._stop = subscriber, stop
         self._info: RunInfo | None = None
         self._history: dict[str, deque[Floats]] = {}
-        self._settled_at, self._meshes = 0.0, 0
+        self._settled_at, self._mesh_count = 0.0, 0
         self._rig: dict[str, Any] = {}
         self.server.gui.add_button("Emergency stop", color="red", order=1).on_click(lambda _: self.stop_rig())
         self._notice = self.server.gui.add_html("", order=1.5)
@@ -52,8 +52,8 @@ class LivePage(RunPage):
             for name in self._history.keys() & message.values.keys() if message.has_signals else ():
                 for extreme in (message.min, message.max):
                     self._history[name].append(np.append(message.time, extreme.get(name, message.values[name])))
-        if len(subscriber.meshes) != self._meshes:
-            self._settled_at, self._meshes = time.monotonic() + _SETTLE_S, len(subscriber.meshes)
+        if len(subscriber.meshes) != self._mesh_count:
+            self._settled_at, self._mesh_count = time.monotonic() + _SETTLE_S, len(subscriber.meshes)
             self.redraw()
         if messages and self._info and time.monotonic() >= self._settled_at:
             self.pose(subscriber.values)

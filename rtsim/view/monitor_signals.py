@@ -96,12 +96,12 @@ class SignalTree(Tree[Pick]):
                     if key not in branches:
                         branches[key] = node.add(Text(printable(label), "bold"), expand=few)
                     node, depth = branches[key], depth + 1
-            leaf = node.add(
-                "", Pick(signal), expand=few and 1 < signal.size <= _MOST_LINES, allow_expand=signal.size > 1
-            )
-            self._names[leaf] = printable(port or topic), depth + (signal.size > 1)
+            name, opened = printable(port or topic), few and 1 < signal.size <= _MOST_LINES
+            leaf = node.add(Text(name), Pick(signal), expand=opened, allow_expand=signal.size > 1)
+            self._names[leaf] = name, depth + (signal.size > 1)
             for index, element in enumerate(signal.labels or range(signal.size) if signal.size > 1 else ()):
-                self._names[leaf.add_leaf("", Pick(signal, index))] = printable(element), depth + 1
+                name = printable(element)
+                self._names[leaf.add_leaf(Text(name), Pick(signal, index))] = name, depth + 1
 
     def first(self) -> TreeNode[Pick] | None:
         return next(iter(self._names), None)

@@ -1,15 +1,21 @@
 import math
+import os
 
 import pytest
+import trimesh
 
 import rtsim
-from rtsim.multibody.scene import Joint, Scene
+from rtsim.multibody.scene import Geometry, Joint, Scene
 from rtsim.service.client import Client
+from rtsim.telemetry.subscriber import Subscriber
 from rtsim.view import log_page
+from rtsim.view.emergency_stop import EmergencyStop
 from rtsim.view.health_panel import live_health
+from rtsim.view.live_page import LivePage
 from rtsim.view.posing import position_signals
 from rtsim.view.viewer import Viewer
-from tests.telemetry.runs import make_scene
+from tests.telemetry.live import publish, streaming  # noqa: F401
+from tests.telemetry.runs import make_info, make_scene
 from tests.view.browser import browse, chromium, find_colour, rtsim_process
 
 ORANGE, GHOST, LINE = (242, 115, 26), (0, 191, 166), (33, 102, 199)
@@ -175,3 +181,19 @@ def test_a_joint_that_no_signal_places_is_told(caplog):
     assert position_signals(make_scene(), {"joint.hinge.position"}) == {"joint.hinge.position": "hinge"}
     assert not caplog.text
     assert position_signals(make_scene(), ()) == {} and "1 of 1 joints are drawn at rest" in caplog.text
+
+
+def test_a_page_on_another_pc_gets_its_meshes_from_the_rig(publish, tmp_path, monkeypatch, wait_for):  # noqa: F811
+    trimesh.creation.icosphere(1).export(tmp_path / "part.stl")
+    scene, faces = Scene(), []
+    scene.add_frame("part", geometries=[Geometry("mesh", mesh=tmp_path / "part.stl")])
+    publisher, isfile = publish(make_info(scene=scene.to_dict())), os.path.isfile
+    monkeypatch.setattr(os.path, "isfile", lambda path: not str(path).endswith("part.stl") and isfile(path))
+    with (
+        streaming(publisher),
+        Subscriber(publisher.address) as subscriber,
+        LivePage(subscriber, EmergencyStop(), port=0) as page,
+    ):
+        monkeypatch.setattr(page.server.scene, "add_mesh_simple", lambda name, v, f, **style: faces.append(len(f)))
+        wait_for(lambda: page.refresh(0.0) or faces)
+    assert faces == [80]
