@@ -12,7 +12,7 @@ ROOT = Path(__file__).resolve().parent.parent
 
 @pytest.fixture(scope="session")
 def shared():
-    """The folder of fact sheets and third-party samples beside the checkout. A clone without it skips these tests."""
+    """The folder of third-party samples beside the checkout. A clone without it skips these tests."""
     folder = ROOT.parent / "shared"
     if not folder.is_dir():
         pytest.skip("no ../shared beside this checkout")

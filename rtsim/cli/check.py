@@ -30,6 +30,10 @@ def command(
     from rtsim.systems.graph import to_dot, to_text
 
     rig = load_rig(rig_file, overrides or ())
+    if rig.sweep.duration and not any(device.role == "host" for device in rig.devices):
+        from rtsim.testing.campaign.campaign import Campaign
+
+        Campaign(rig)
     for warning in rig.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     if dot:

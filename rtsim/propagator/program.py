@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-import hashlib
+import json
 import math
 import struct
 from collections.abc import Mapping
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from rtsim.propagator.assembly import Assembly
 
 CHECKPOINT_FORMAT = 1
-_CHECKPOINT_HEADER = struct.Struct("<4sI16s")
+_CHECKPOINT_HEADER = struct.Struct("<4sII")
 
 
 def seed_number(seed: int) -> int:
@@ -66,14 +66,10 @@ class Program:
         self._python = assembly.jobs, assembly.tracing.calls, assembly.handles
         self._code, self._plan, self._image = code, plan, image
         self._models: dict[int, PythonModels] = {}
-        shape = (
-            [(key, region.slot, region.form.shape) for key, region in self.regions.items()],
-            len(image),
-            self.step_ns,
-        )
-        self._header = _CHECKPOINT_HEADER.pack(
-            b"RTCK", CHECKPOINT_FORMAT, hashlib.sha256(repr(shape).encode()).digest()
-        )
+        # A checkpoint says where each value lies in it, so that a release with another layout can still find them.
+        places = {key: [region.slot, *region.form.shape] for key, region in self.regions.items()}
+        layout = json.dumps({"step_ns": self.step_ns, "size": len(image), "values": places}).encode()
+        self._header = _CHECKPOINT_HEADER.pack(b"RTCK", CHECKPOINT_FORMAT, len(layout)) + layout
         for leaf in self._placements:
             for name in leaf.members.params:
                 if leaf.key(name) in self.context.values and ("value", leaf.key(name)) not in assembly.tracing.memo:

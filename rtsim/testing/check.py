@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import math
-import warnings
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -12,12 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from rtsim.params.errors import require
 from rtsim.telemetry.plain import printable
 from rtsim.telemetry.rows import Floats
+from rtsim.testing.drawing import drawing
 from rtsim.testing.quantities import Unit
 
-_STYLE = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
 _GOOD, _BAD = "#1a7f37", "#cf222e"
 
 
@@ -65,12 +63,8 @@ class CheckFailed(AssertionError):
 
 
 def draw(plot: Plot, passed: bool = True, form: str = "png") -> bytes:
-    matplotlib = require("matplotlib", "plot", "plotting")
-    from matplotlib.figure import Figure
-
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")
-        figure, image = Figure(figsize=(9, 2.8), layout="constrained"), io.BytesIO()
+    image = io.BytesIO()
+    with drawing((9, 2.8)) as figure:
         axes = figure.add_subplot(xlabel="time (s)", xmargin=0.01)
         axes.grid(alpha=0.25)
         (_draw_lanes if plot.lanes else _draw_values)(axes, plot, _GOOD if passed else _BAD)
