@@ -32,7 +32,8 @@ from rtsim.service import address
 from rtsim.service.client import Client, Refused
 
 CONFIGS = Path(__file__).parents[1] / "configs"
-MOST_GROWTH_MB, MOST_NEW_DESCRIPTORS = 20.0, 0
+MOST_GROWTH_MB, MOST_NEW_DESCRIPTORS = 20.0, 1
+"""The log's index moves to a scratch file once it is large, which takes one descriptor, once."""
 _FLOODS = (b'{"verb": "status"}\n', b'{"verb": "get", "names": ["*"]}\n', b"\xff{[" * 50, b"[" * 999 + b"\n")
 
 

@@ -19,6 +19,7 @@ from rtsim.params.errors import ConfigError
 
 SERVICE_DIRECTORIES = Path("/run/rtsim")
 """The units of `rtsim service` keep their sockets in folders under this one."""
+BACKLOG = 128
 _SUFFIX = ".sock"
 _LONGEST_ADDRESS = 107
 
@@ -134,7 +135,7 @@ class Listener:
                 undo.callback(path.unlink)
                 os.chown(path, -1, group_id)
                 path.chmod(0o660 if group else 0o600)
-                listener.listen(128)  # until now every connection was refused, so nobody got in early
+                listener.listen(BACKLOG)  # until now every connection was refused, so nobody got in early
                 undo.pop_all()
         except OSError as error:
             listener.close()

@@ -56,14 +56,17 @@ class Notifier:
 
 
 class Throttle(logging.Filter):
-    """Passes a few messages of each kind in each window. The next one passed says how many were left out."""
+    """Passes a few messages of each kind in each window. The next one passed says how many were left out.
+
+    A kind is a line of the source, and the `kind` in a message's `extra` if it has one.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self._windows: dict[tuple[str, int], tuple[float, int]] = {}
+        self._windows: dict[tuple[str, int, str], tuple[float, int]] = {}
 
     def filter(self, record: logging.LogRecord) -> bool:
-        kind, now = (record.pathname, record.lineno), time.monotonic()
+        kind, now = (record.pathname, record.lineno, getattr(record, "kind", "")), time.monotonic()
         start, count = self._windows.get(kind, (now, 0))
         if now - start >= _WINDOW_S:
             if count > _BURST:

@@ -16,13 +16,15 @@ from functools import partial
 from typing import Any
 
 from rtsim.service import protocol
-from rtsim.service.address import Listener
+from rtsim.service.address import BACKLOG, Listener
 from rtsim.service.protocol import INVALID, MAX_REQUEST_BYTES, REFUSED, Message
 
 MAX_CLIENTS = 64
 MAX_BURST = 8
 """Requests taken from one client in a round; what it sent beyond these without waiting is refused."""
 MAX_UNANSWERED = 32
+_FLOODS_HEARD = 4
+"""In one round. Further floods are refused unread, but for an emergency stop."""
 _MAX_UNSENT_BYTES = 4 * 2**20
 _READ_BYTES = 16 * 1024
 _TOO_MANY = "too many requests at once; wait for each reply before sending the next"
@@ -92,13 +94,14 @@ class ControlServer:
         self.listener = listener
         self.was_flooded = False
         """Whether the last poll found input waiting already."""
+        self._floods = 0
         self._clients: dict[socket.socket, _Client] = {}
         self._selector = selectors.PollSelector()
         self._selector.register(listener.socket, selectors.EVENT_READ)
 
     def poll(self, timeout: float) -> list[Request]:
         self.flush()
-        requests = []
+        requests, self._floods = [], 0
         waiting = self._selector.select(0)
         self.was_flooded = bool(waiting)
         for key, _ in waiting or self._selector.select(timeout):
@@ -124,7 +127,7 @@ class ControlServer:
     def _accept(self) -> list[Request]:
         """A newcomer may bring an emergency stop, so room is made for it, and it is read before it can be dropped."""
         requests = []
-        for _ in range(MAX_CLIENTS // 4):
+        for _ in range(BACKLOG + 1):
             try:
                 connection, _ = self.listener.socket.accept()
             except OSError:
@@ -160,6 +163,11 @@ class ControlServer:
         taken: list[Request] = []
         lines, room = [*filter(bytes.strip, lines)], min(MAX_BURST, MAX_UNANSWERED - len(waiting))
         client.flooding = len(lines) > room if lines else client.flooding
+        self._floods += len(lines) > room
+        if client.flooding and self._floods > _FLOODS_HEARD:
+            room, stops = 0, [line for line in lines if b"estop" in line]
+            send(_TOO_MANY_REPLY * (len(lines) - len(stops)))
+            lines = stops
         for count, line in enumerate(lines):
             if request := admit(line, send, over_limit=count >= room):
                 request.flooding = client.flooding

@@ -164,7 +164,7 @@ class Session:
             self._next_status = now + _STATUS_EVERY_S
             self._check_losses()
             since, tick = self._rate_mark
-            if now - since >= _RATE_WINDOW_S or not tick:
+            if now - since >= (_RATE_WINDOW_S if self._real_time_factor else _STATUS_EVERY_S):
                 self._real_time_factor = (self.tick - tick) * self.rig.executive.step_ns / 1e9 / (now - since)
                 self._rate_mark = now, self.tick
             self._publish_status()
@@ -210,7 +210,7 @@ class Session:
                 self._reason = message.get("reason")
                 if message["kind"] == "ready":
                     self.ready, self._realtime = True, message["realtime"]
-                    self._rate_mark = time.monotonic(), 0
+                    self._rate_mark = time.monotonic(), self.tick
                     self.event(0, "state", "paused" if self._announced & agenda.PAUSED_BIT else "running")
                     for note in message["realtime"]["notes"]:
                         _log.warning("note: %s; `rtsim doctor` says what to change", note)
@@ -234,7 +234,7 @@ class Session:
                 texts.append("fault cleared")
         for text in texts:
             self.event(tick, "state", text)
-            _log.debug("%s at tick %d", text, tick)
+            _log.debug("%s at tick %d", text, tick, extra={"kind": text})
 
     def _name_fault(self) -> None:
         """A fault shows once its text is known, which for a model's fault comes a moment later."""

@@ -1,9 +1,9 @@
 """The supervisor's watch on the executive, and its means of stopping the motors without it.
 
 It runs on its own thread, so a busy control socket or a slow disk cannot delay it. A stuck executive is killed before
-the stop frames go out, as one that woke up would drive the motors again. Time that the tick spends waiting for a core, for
-the disk or for a sleep between ticks to end, and time in which this thread did not run either, is a busy PC and not a
-hang.
+the stop frames go out, as one that woke up would drive the motors again. Time that the tick spends waiting for a core,
+for the disk or for a sleep between ticks to end, and time in which this thread did not run either, is a busy PC and not
+a hang.
 """
 
 from __future__ import annotations

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from rtsim import read_log
+from rtsim.executive.process import thread_state
 from rtsim.params.errors import ConfigError
 from rtsim.service import address
 from rtsim.service.client import Client, Refused
@@ -258,16 +259,18 @@ def test_a_disarm_is_not_undone_by_an_arming_that_it_overtook(start):
         assert json.loads(replies.readline())["error"] == "arm refused: disarm came after it"
 
 
-def test_a_crowd_of_floods_is_refused_rather_than_served_ahead_of_others(start):
+def test_a_crowd_of_floods_is_refused_rather_than_served_ahead_of_others(start, wait_for):
     rig = start("daemon", "simulated.toml", "--paused")
     rig.until(state="paused")
     with contextlib.ExitStack() as stack:
         os.kill(rig.pid, signal.SIGSTOP)
+        wait_for(lambda: thread_state(rig.pid, rig.pid) == "T")
         crowd = [stack.enter_context(address.connect(rig.socket, 60)) for _ in range(16)]
         for connection in crowd:
             connection.sendall(b'{"verb": "status"}\n' * 9)
+        crowd[-1].sendall(b'{"verb": "estop"}\n')
         os.kill(rig.pid, signal.SIGCONT)
         files = [stack.enter_context(connection.makefile("rb")) for connection in crowd]
-        errors = [json.loads(file.readline()).get("error", "") for file in files for _ in range(9)]
-    assert sum("busy" in error for error in errors) > 16
-    assert rig.client.step() == 1
+        served = sum(json.loads(file.readline())["ok"] for file in files for _ in range(9))
+    assert served <= 33
+    assert rig.until(state="fault")["fault"] == "emergency stop"
