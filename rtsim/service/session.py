@@ -30,6 +30,7 @@ from rtsim.native import queue
 from rtsim.params.errors import ConfigError
 from rtsim.service.protocol import Message
 from rtsim.service.watchdog import Watchdog
+from rtsim.telemetry.batch import Batch
 from rtsim.telemetry.publisher import Publisher
 from rtsim.telemetry.recorder import Recorder
 from rtsim.telemetry.rows import Rows
@@ -175,15 +176,23 @@ class Session:
         self.publisher.status(self.published)
 
     def drain(self) -> None:
-        journal = self.loop.x.journal
-        rows = self.loop.ring.drain()
+        ring, journal = self.loop.ring, self.loop.x.journal
+        batch = Batch([ring.drain()], [queue.drain(journal)])
         if checkpoint := self.loop.checkpoint(self.recorder.wants_checkpoint):
+            # The log may start a new file as soon as it has this, so it must first have all that came before.
+            batch.rows.append(ring.drain())
+            batch.journal.append(queue.drain(journal))
+            self._pass_on(batch.take_before(checkpoint[0]))
             self.recorder.checkpoint(*checkpoint)
-        self.recorder.journal(queue.drain(journal), lost=queue.dropped(journal))
-        self.recorder.write(rows)
-        self.publisher.write(rows)
-        if len(rows) and self.loop.core.live_motors:
-            self._warn_of_a_stall(rows)
+        self._pass_on(batch)
+
+    def _pass_on(self, batch: Batch) -> None:
+        self.recorder.journal(b"".join(batch.journal), lost=queue.dropped(self.loop.x.journal))
+        for rows in filter(len, batch.rows):
+            self.recorder.write(rows)
+            self.publisher.write(rows)
+            if self.loop.core.live_motors:
+                self._warn_of_a_stall(rows)
 
     def _warn_of_a_stall(self, rows: Rows) -> None:
         """A device that went unasked looks silent, so say when the PC is to blame."""
