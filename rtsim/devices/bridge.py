@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rtsim.devices import rotations
-from rtsim.devices.codec import BRAKE, COAST, CURRENT, POSITION, RUNNING, TORQUE, VOLTAGE, Floats, Record
+from rtsim.devices.codec import BRAKE, COAST, CURRENT, POSITION, TORQUE, VOLTAGE, Floats, Record
 from rtsim.native.kernel import kernel
 
 _INTEGRAL_LEAK = 0.99
@@ -80,7 +80,7 @@ def come_to_rest(unit: Record) -> None:
 
 
 @kernel
-def take_command(io: Record, unit: Record, bridge: Record, heard: bool, healthy: bool) -> bool:
+def take_command(io: Record, unit: Record, bridge: Record, heard: bool, healthy: bool, running: bool) -> bool:
     """Set a host motor's mode and target from the gate. True if it has just been made safer.
 
     Only a motor that has been driven is braked or held, and only while it reports no error. Otherwise it coasts.
@@ -92,7 +92,7 @@ def take_command(io: Record, unit: Record, bridge: Record, heard: bool, healthy:
         bridge.blocked = 0
     elif was_enabled and not healthy:
         bridge.blocked = 1
-    unit.enabled = wanted and healthy and not bridge.blocked and io.condition == RUNNING and abs(target) < 1e300
+    unit.enabled = wanted and healthy and not bridge.blocked and running and abs(target) < 1e300
     if unit.enabled:
         unit.mode, unit.target, bridge.energised = bridge.mode, target, 1
         return False

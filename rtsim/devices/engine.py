@@ -231,9 +231,10 @@ def _may_ask(core: Record, io: Record) -> bool:
 
 @kernel
 def _send(core: Record, io: Record, base: int, codec: int, tick: int, on_time: bool, memory: Floats) -> None:
+    running = io.condition == RUNNING or (core.lockstep != 0 and io.condition == PAUSED)  # that peer only waits longer
     if tick != core.last_tick:
         io.clock_ns += max(tick - core.last_tick, 1) * core.step_ns
-    elif io.condition != RUNNING and core.last_send_ns and not (core.lockstep and io.condition == PAUSED):
+    elif not running and core.last_send_ns:
         io.clock_ns += io.now_ns - core.last_send_ns
     core.last_tick, core.last_send_ns = tick, io.now_ns
     if 0 < core.unblock_tick <= tick:
@@ -248,7 +249,7 @@ def _send(core: Record, io: Record, base: int, codec: int, tick: int, on_time: b
             if io.condition == PAUSED:
                 bridging.come_to_rest(unit)
         elif bridge.command_at >= 0:
-            core.urgent |= bridging.take_command(io, unit, bridge, _heard(core), _healthy(core))
+            core.urgent |= bridging.take_command(io, unit, bridge, _heard(core), _healthy(core), running)
 
     clock_ns = io.clock_ns
     if core.is_host or core.lockstep:

@@ -174,3 +174,13 @@ def test_in_lockstep_a_pause_takes_no_time():
         assert plant.event(events.SEND, 1) == b""
     plant.event(events.CONDITION, RUNNING)
     assert msgpack.unpackb(plant.tick())["time"] == 0
+
+
+def test_in_lockstep_a_pause_is_no_step_for_the_peer_but_a_disarming_reaches_it():
+    host = End(build(PLANT | {"role": "host", "bridge": AXIS, "lockstep": True, "allow_unstoppable": True}))
+    host["motor.a.setpoint"], host["motor.a.enabled"] = 2, 1
+    assert msgpack.unpackb(host.tick())["motor.a.command"] == 2
+    host.event(events.CONDITION, PAUSED)
+    assert host.event(events.SEND, 1) == b""
+    host["motor.a.enabled"] = 0
+    assert msgpack.unpackb(host.event(events.SEND, 1))["motor.a.enabled"] == 0
