@@ -10,6 +10,7 @@ import numpy as np
 from rtsim.systems.signal import Signal
 from rtsim.telemetry.rows import Floats
 from rtsim.view.envelope import Envelope
+from rtsim.view.page import set_value
 
 if TYPE_CHECKING:
     import viser
@@ -61,7 +62,7 @@ class Charts:
         """Acts on the menu, and says whether it had been used."""
         signal = self._signals.get(self._choice.value)
         if signal:
-            self._choice.value = _PROMPT
+            set_value(self._choice, _PROMPT)
             self._toggle(signal)
         return signal is not None
 

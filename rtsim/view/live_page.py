@@ -35,8 +35,9 @@ class LivePage(RunPage):
         self._history: dict[str, deque[Floats]] = {}
         self._settled_at, self._mesh_count = 0.0, 0
         self._rig: dict[str, Any] = {}
-        self.server.gui.add_button("Emergency stop", color="red", order=1).on_click(lambda _: self.stop_rig())
-        self._notice = self.server.gui.add_html("", order=1.5)
+        # Above the health, whose height changes, so that it never moves or leaves the screen.
+        self.server.gui.add_button("Emergency stop", color="red", order=-2).on_click(lambda _: self.stop_rig())
+        self._notice = self.server.gui.add_html("", order=-1)
 
     def stop_rig(self) -> None:
         """Runs on one of the server's threads, so a slow redraw never delays it."""

@@ -15,7 +15,7 @@ from rtsim.telemetry.rows import Floats
 from rtsim.view.charts import WINDOW_S
 from rtsim.view.envelope import Envelope
 from rtsim.view.health_panel import log_health
-from rtsim.view.page import HOST, PORT
+from rtsim.view.page import HOST, PORT, set_value
 from rtsim.view.run_page import RunPage
 
 MAX_ROWS = 100_000
@@ -57,10 +57,10 @@ class LogPage(RunPage):
         if self._asked:
             self._seconds = self._asked.pop()
             if self._playing.value:
-                self._playing.value = False
+                set_value(self._playing, False)
                 # The page may since have been sent another place, and viser sends a value only if it changes.
                 for value in (self._seconds + 1, self._seconds):
-                    self._scrubber.value = value
+                    set_value(self._scrubber, value)
         elif self._playing.value and self.server.get_clients():
             self._seconds += elapsed_s * _SPEEDS[self._speed.value]
             if self._seconds > self._times[-1]:
@@ -73,7 +73,7 @@ class LogPage(RunPage):
         if self._panel_behind and self.panel_due():
             self._panel_behind = False
             if self._playing.value:
-                self._scrubber.value = round(self._seconds, 3)
+                set_value(self._scrubber, round(self._seconds, 3))
             self.charts.draw(self._around)
             self.health.content = log_health(self._log.info.name, self._times[row], self._report, self._log.events)
 

@@ -8,7 +8,7 @@ import ipaddress
 import logging
 import socket
 import time
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from rtsim.params.errors import ConfigError, require
 
@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 
 HOST, PORT = "127.0.0.1", 8080
 _FRAME_S = 1 / 30
+
+
+def set_value(control: Any, value: object) -> None:
+    """viser's annotations hide the setter."""
+    control.value = value
 
 
 def _check_host(host: str) -> None:
@@ -41,7 +46,7 @@ class Page:
         with contextlib.redirect_stdout(io.StringIO()):  # viser's banner
             self.server: viser.ViserServer = module.ViserServer(host, port, label="rtsim", verbose=False)
         # Hiding the button is not enough: any page could still ask for a tunnel to a public host.
-        self.server.request_share_url = lambda verbose=True: None  # type: ignore[method-assign]
+        self.server.request_share_url = lambda verbose=True: None
         self.server.gui.configure_theme(
             control_width="large",
             show_logo=False,

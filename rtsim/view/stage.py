@@ -17,6 +17,7 @@ import numpy as np
 from rtsim.formats.shapes import Patch, patches
 from rtsim.multibody.scene import WORLD, Geometry, Pose, Scene
 from rtsim.params.errors import Problems
+from rtsim.view.page import set_value
 
 if TYPE_CHECKING:
     import viser
@@ -55,6 +56,7 @@ class Stage:
         self._nodes: dict[str, dict[str, viser.FrameHandle]] = {}
         self._shown: tuple[Mapping[str, Any], Mapping[str, Any], Sequence[Force]] = {}, {}, ()
         self._numbers = itertools.count()
+        self._origin: Any = np.zeros(3)
         with server.gui.add_folder("Show", order=order):
             defaults = {"Frames": False, "Collision shapes": False, "Measured pose": True, "Contact forces": True}
             self._switches = {
@@ -98,7 +100,7 @@ class Stage:
             self._frame_view(np.concatenate([*points, _reach(scene, positions)]))
             self._weight = 9.81 * sum(f.inertia.mass for f in scene.frames.values() if f.inertia) or _WEIGHTLESS_N
             self._add_markers()
-            self._switches["Frames"].value |= not points
+            set_value(self._switches["Frames"], self._switches["Frames"].value or not points)
             for label, useful in (("Measured pose", ghost), ("Contact forces", forces)):
                 self._switches[label].visible = useful
             self._switches["Follow the base"].visible = self._base != WORLD
@@ -174,13 +176,14 @@ class Stage:
         """Aims the camera at these points, and lays a grid that suits their size."""
         low, high = points.min(axis=0), points.max(axis=0)
         self._size = size = float(np.linalg.norm(high - low)) or 1.0
-        self._origin = self._centre = (low + high) / 2
+        self._centre: Any = (low + high) / 2
+        self._origin = self._centre
         cell = 10.0 ** round(np.log10(size / 10))
-        self._tile = 5 * cell
+        self._tile: float = 5 * cell
         camera = self._server.initial_camera
         camera.position, camera.look_at = size * np.array([0.9, -1.35, 0.65]), np.zeros(3)
         camera.fov, camera.near, camera.far = np.radians(36), size / 100, size * 1000
-        self._grid = self._server.scene.add_grid(
+        self._grid: viser.GridHandle = self._server.scene.add_grid(
             f"{self._root}/grid",
             100 * size,
             100 * size,
