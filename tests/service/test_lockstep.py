@@ -72,4 +72,5 @@ def test_a_real_motor_in_lockstep_may_be_unpaced_and_stepped(start, tmp_path):
     moving = positions[np.flatnonzero(positions)[0] :]
     np.testing.assert_allclose(moving, 0.1 * (1 - 0.98 ** np.arange(1, len(moving) + 1)))
     assert len(moving) > 90 and np.array_equal(read_log(stepped.log)["encoder.wheel.position"], positions)
+    assert stepped.report["devices"]["peer"]["frames_out"] == fast.report["devices"]["peer"]["frames_out"]
     assert again(stepped.log).agrees
