@@ -113,7 +113,9 @@ class Assembly:
         unsure = tuple(f"{e.path}.{'model.' if e.model else ''}" for e in self.entries)
         for entry in self.entries:
             table = entry.table.get("inputs") if entry.kind == "model" else entry.table.only("command")
-            for key, value in table.items() if isinstance(table, Table) else ():
+            if not isinstance(table, Table):
+                continue
+            for key, value in table.items():
                 for name in filter(names_signal, value if isinstance(value, list) else [value]):
                     if (
                         name.startswith(judged)

@@ -105,7 +105,7 @@ def _make(entry: Entry, table: Table, keys: type[Switch]) -> System:
 def _find_class(entry: Entry, named: Any) -> type[System]:
     place = entry.table.place("type")
     if isinstance(named, str) and ":" in named:
-        found = load_class(named, entry.table.folder("type"), place)
+        found: type[System] = load_class(named, entry.table.folder("type"), place)
         entry.files = files_of(found)
         return found
     if not isinstance(named, str) or named not in BUILT_INS:
