@@ -9,6 +9,7 @@ from __future__ import annotations
 import importlib
 import logging
 import os
+import signal
 import sys
 from typing import NoReturn
 
@@ -69,6 +70,10 @@ def _dispatch(arguments: list[str]) -> None:
     elif name not in known:
         raise ConfigError(f'no command "{name}"; {suggest(name, known)}')
     else:
+        if name in ("run", "daemon", "demo"):
+            # Until something is opened there is nothing to undo, and an exception could be lost inside the compiler.
+            for each in {"SIGINT", "SIGTERM", "SIGHUP"} & signal.Signals.__members__.keys():
+                signal.signal(signal.Signals[each], lambda *_: os._exit(0))
         importlib.import_module(f"rtsim.cli.{name}").app(args=arguments[1:], prog_name=f"rtsim {name}")
 
 

@@ -164,8 +164,8 @@ def _summary(report: dict[str, Any]) -> str:
     if report["log"] and report["ticks"]:
         log = read_log(report["log"])
         armed = log["gate.armed"] != 0
-        for joint in JOINTS if armed.any() else ():
-            error = np.degrees(log[f"model.{joint}.error"][armed])
+        for joint, target in zip(JOINTS, log["model.target.output"].T, strict=True) if armed.any() else ():
+            error = np.degrees(target - log[f"encoder.{joint}.position"])[armed]
             rms, most = np.sqrt(np.mean(error**2)), np.abs(error).max()
             lines.append(f"  {joint} tracking error: {rms:.2f} deg RMS, {most:.2f} deg at most")
     return "\n".join(lines)

@@ -6,7 +6,6 @@ import json
 import logging
 import math
 import os
-import signal
 import sys
 import time
 from collections.abc import Callable
@@ -44,9 +43,6 @@ def make_command(summary: str, *, daemon: bool) -> typer.Typer:
         profile: Annotated[bool, typer.Option("--profile", help="Time each stage and device.")] = False,
         quiet: Annotated[bool, typer.Option("--quiet", help="Print only warnings and faults.")] = False,
     ) -> None:
-        # Until something is opened there is nothing to undo, and an exception could be lost inside the compiler.
-        for name in {"SIGINT", "SIGTERM", "SIGHUP"} & signal.Signals.__members__.keys():
-            signal.signal(signal.Signals[name], lambda *_: os._exit(0))
         duration_s = check_run_options(duration, report, rig, log)
         journal.throttle_messages()
         if daemon:

@@ -105,12 +105,16 @@ class RateLimit(Block):
     in_output_unit = ("initial",)
 
     input = Input(Block.width, Block.output_unit)
+    start = Input(Block.width, Block.output_unit, default=0.0)
+    """If connected, the output is this while the rig is disarmed, so that a target sets out from where the joint is."""
+    armed = Input(1, default=1.0)
     output = State(Block.width, Block.output_unit, initial="initial", output=True)
 
     @update("output", rate="rate")
     def follow(self, c: View) -> Any:
         falling = c.falling if self.given("falling") else c.rising
-        return np.clip(c.input, c.output - falling * c.dt, c.output + c.rising * c.dt)
+        limited = np.clip(c.input, c.output - falling * c.dt, c.output + c.rising * c.dt)
+        return np.where(c.armed, limited, c.start) if c.connected("start") else limited
 
 
 class Delay(Block):

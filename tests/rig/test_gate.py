@@ -141,3 +141,12 @@ def test_a_source_of_commands_for_a_real_motor_is_watched(load):
     bench = Bench(load(SIMULATED + DEVICES + source, "model.pid.inputs.target=device.pc.target"))
     bench.tick({"device.pc.age": 5})
     assert "device.pc is silent" in bench.refusal
+
+
+def test_the_demos_target_sets_out_from_wherever_the_arm_is_when_it_is_armed(configs):
+    bench = Bench(rtsim.load_rig(configs / "demo_controller.toml"))
+    for outside in ({"gate.armed": 1}, {"gate.armed": 0, "encoder.elbow.position": 1.0}, None):
+        bench.tick(outside)
+    assert bench.refusal is None
+    bench.tick({"gate.armed": 1})
+    assert bench.sim["model.ramp.output"] == pytest.approx([0, 1 - math.radians(220) / 1000])
