@@ -18,6 +18,7 @@ import typer
 
 from rtsim.cli.common import make_app
 from rtsim.cli.run import check_run_options
+from rtsim.native.children import end_with_parent
 from rtsim.params.errors import require
 from rtsim.rig.shipped import configs_folder
 from rtsim.service.summary import describe_report
@@ -95,13 +96,6 @@ class _Children(contextlib.AbstractContextManager["_Children"]):
             child = self._running.pop()
             child.terminate()
             child.wait()
-
-
-def end_with_parent() -> None:
-    """Have the kernel send this process SIGTERM when its parent dies, however it does."""
-    import ctypes
-
-    ctypes.CDLL(None).prctl(1, signal.SIGTERM)  # PR_SET_PDEATHSIG
 
 
 def _frames(controller: subprocess.Popen[bytes], rig: str, period: float) -> Iterator[dict[str, Any]]:

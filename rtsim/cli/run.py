@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import logging
 import math
@@ -51,11 +52,13 @@ def make_command(summary: str, *, daemon: bool) -> typer.Typer:
             _log.setLevel(logging.WARNING)
         notifier = journal.Notifier()
 
+        gc.disable()  # importing and compiling make millions of objects and little garbage
         from rtsim.service.supervisor import Options, Supervisor, prepare
 
         options = Options(duration_s, fast, arm, paused, profile, log, control, daemon)
         with progress.listening(notifier.starting), progress.listening(progress_reporter()):
             session = prepare(rig, overrides or (), options)
+        gc.enable()
         supervisor = Supervisor(session, options, notifier)
         result = supervisor.run()
         if not quiet:

@@ -21,6 +21,7 @@ from rtsim.devices.line import Cancelled
 from rtsim.devices.link import Link, shared_status
 from rtsim.devices.ports import Unavailable
 from rtsim.devices.stopping import StopPlan, send_stop
+from rtsim.native.kernel import Entry
 from rtsim.native.queue import Words
 from rtsim.params.errors import ConfigError, suggest
 
@@ -75,6 +76,11 @@ def _round_trips(counts: Words) -> dict[str, Any]:
     summary = {name: round(float(edges[np.searchsorted(total, share * total[-1])]), 1) for name, share in marks.items()}
     bins = [[round(float(edges[k]), 1), int(counts[k])] for k in np.flatnonzero(counts)]
     return {"count": int(total[-1]), **summary, "histogram": bins}
+
+
+def entries_of(devices: Sequence[Device]) -> list[Entry]:
+    """The compiled code that a bank of these devices calls by address."""
+    return [engine.apply, wire.operate, *(device.codec.entry for device in devices)] if devices else []
 
 
 class LinkBank:

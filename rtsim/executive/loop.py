@@ -15,12 +15,13 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from rtsim.devices.bank import Bank
+from rtsim.devices.bank import Bank, entries_of
 from rtsim.executive import agenda, body, histogram, pacing, profile, state, tick
 from rtsim.executive.core import Motors, new_core, pack_checkpoint
 from rtsim.executive.settings import ExecutiveSettings
 from rtsim.executive.state import MAX_OPERATIONS, NEVER, OPERATION, Executive, shared
 from rtsim.native import queue
+from rtsim.native.children import compiling_beside
 from rtsim.propagator import machine
 from rtsim.systems.signal import Signal
 from rtsim.telemetry.ring import Ring
@@ -60,6 +61,27 @@ class Plan:
     profile: bool = False
 
 
+def _make_executive(core: state.Records, journal: queue.Words, width: int, pieces: Sequence[NDArray[Any]]) -> Executive:
+    return Executive(
+        core=core,
+        pace=shared(1, state.PACE),
+        agenda=shared(1, state.AGENDA),
+        schedule=shared(2 * MAX_OPERATIONS, OPERATION),
+        flags=shared(state.FLAG_WORDS),
+        commands=queue.make_queue(2 * MAX_OPERATIONS * OPERATION.itemsize),
+        replies=queue.make_queue((1 << 20) + MAX_UNANSWERED * 8 * width),
+        journal=journal,
+        inbox=shared(4 + MAX_OPERATIONS * OPERATION.itemsize // 8),
+        timespec=shared(2),
+        row=shared(width, np.float64),
+        lateness=shared(histogram.WORDS),
+        work=shared(histogram.WORDS),
+        laps=shared(profile.WORDS),
+        pieces=np.array([(piece.ctypes.data, piece.nbytes) for piece in pieces], np.int64).reshape(-1),
+        checkpoint=shared(sum(piece.nbytes for piece in pieces) // 8 + 1),
+    )
+
+
 class Loop:
     def __init__(
         self, program: Program, devices: Sequence[Device], settings: ExecutiveSettings, motors: Motors, plan: Plan
@@ -72,27 +94,14 @@ class Loop:
         ring_bytes = min(max(8 * width * _RING_SECONDS * settings.rate, _LEAST_RING_BYTES), _MOST_RING_BYTES)
         self.ring = Ring(width, int(ring_bytes // (8 * width + 16)))
         journal, core = queue.make_queue(_JOURNAL_BYTES), new_core(program, self.machine, motors, len(devices))
+        with compiling_beside(entries_of(devices)):
+            loop: Any = tick.run  # its arguments' types are the same for every rig, and a bank's is that of any words
+            examples = _make_executive(core, journal, width, ()), self.machine, journal, self.ring.state
+            loop.compile(tuple(map(numba.typeof, examples)))
         self.bank = Bank(devices, program, self.machine, journal, paced=not plan.fast)
         pieces = [core, self.machine.mem, *self.bank.blocks]
         self._checkpoint_sizes = core.nbytes, self.machine.mem.nbytes, sum(b.nbytes for b in self.bank.blocks)
-        self.x = x = Executive(
-            core=core,
-            pace=shared(1, state.PACE),
-            agenda=shared(1, state.AGENDA),
-            schedule=shared(2 * MAX_OPERATIONS, OPERATION),
-            flags=shared(state.FLAG_WORDS),
-            commands=queue.make_queue(2 * MAX_OPERATIONS * OPERATION.itemsize),
-            replies=queue.make_queue((1 << 20) + MAX_UNANSWERED * 8 * width),
-            journal=journal,
-            inbox=shared(4 + MAX_OPERATIONS * OPERATION.itemsize // 8),
-            timespec=shared(2),
-            row=shared(width, np.float64),
-            lateness=shared(histogram.WORDS),
-            work=shared(histogram.WORDS),
-            laps=shared(profile.WORDS),
-            pieces=np.array([(piece.ctypes.data, piece.nbytes) for piece in pieces], np.int64).reshape(-1),
-            checkpoint=shared(sum(piece.nbytes for piece in pieces) // 8 + 1),
-        )
+        self.x = x = _make_executive(core, journal, width, pieces)
         self.core, self.pace, self.agenda = (array.view(np.recarray)[0] for array in (x.core, x.pace, x.agenda))
         self.core.paused = plan.paused
         self._set_up_pace(plan)
@@ -102,7 +111,8 @@ class Loop:
         if plan.profile:
             x.laps[profile.ON] = 1
             self.bank.profile()
-        self._compile()
+        self.submit(0, [])  # so that the queue's kernels are loaded before the fork
+        queue.drain(x.commands)
         if plan.arm and motors.real:
             self.submit(0, [self.arming(wait=True, insist=True)])
 
@@ -118,12 +128,6 @@ class Loop:
         pace.max_consecutive_overruns_armed = _given(settings.max_consecutive_overruns, math.ceil(settings.rate))
         pace.max_lateness_ns = round(settings.max_lateness * 1e9) if settings.max_lateness else NEVER
         pace.max_catch_up_ns = round(settings.max_catch_up * 1e9)
-
-    def _compile(self) -> None:
-        loop: Any = tick.run
-        loop.compile(tuple(map(numba.typeof, (self.x, self.machine, self.bank.state, self.ring.state))))
-        self.submit(0, [])
-        queue.drain(self.x.commands)
 
     def run(self) -> None:
         tick.run(self.x, self.machine, self.bank.state, self.ring.state)

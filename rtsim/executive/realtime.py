@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
+import struct
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,6 +19,10 @@ from numpy.typing import NDArray
 _PR_SET_NAME, _PR_SET_TIMERSLACK = 15, 29
 _MCL_CURRENT, _MCL_FUTURE, _MCL_ONFAULT = 1, 2, 4
 _CAP_IPC_LOCK = 14
+_SYS_SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
+_SCHED_ATTR = struct.Struct("IIQiIQQQ")  # size, policy, flags, nice, priority, runtime, deadline, period
+_SCHED_FLAG_KEEP_POLICY = 8
+_LONG_SLICE_NS = 10_000_000
 
 
 @dataclass
@@ -51,6 +56,18 @@ def set_priority(thread: int, priority: int) -> None:
         with contextlib.suppress(OSError):
             os.sched_setscheduler(thread, policy, os.sched_param(wanted))
             return
+
+
+def give_way(on: bool) -> None:
+    """Let short tasks preempt the calling thread, and those that it starts, at no cost to its share of the processor.
+
+    A tty's bytes travel through a kernel worker, which would otherwise wait behind the log and the publisher. Linux
+    6.12 and later let a task with a shorter time slice go first; earlier ones ignore the request.
+    """
+    if number := _SYS_SCHED_SETATTR.get(os.uname().machine):
+        nice = os.getpriority(os.PRIO_PROCESS, 0)
+        request = _SCHED_ATTR.pack(_SCHED_ATTR.size, 0, _SCHED_FLAG_KEEP_POLICY, nice, 0, _LONG_SLICE_NS * on, 0, 0)
+        ctypes.CDLL(None).syscall(number, 0, request, 0)
 
 
 def claim_thread(grant: Grant, priority: int, cpu: int | None) -> None:

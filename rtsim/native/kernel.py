@@ -16,6 +16,7 @@ import llvmlite
 import numba
 import numpy as np
 from numba.core import ccallback, compiler, config, serialize, types
+from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 
 from rtsim.native.callee import link_into_callers
@@ -36,11 +37,18 @@ class _Cache:
         self._function = function
         self._kind = kind
 
+    @cached_property
+    def _fingerprint(self) -> str:
+        return fingerprint(self._function)
+
     def _name(self, signature: Any, codegen: Any) -> str:
         versions = (sys.version, numba.__version__, llvmlite.__version__, np.__version__)
         flags = repr((self._kind, _OPTIONS, bool(config.BOUNDSCHECK), int(config.OPT), codegen.magic_tuple()))
         arguments = repr([_layout(argument) for argument in getattr(signature, "args", signature)])
-        return cache.digest(*versions, flags, arguments, fingerprint(self._function)) + ".kernel"
+        return cache.digest(*versions, flags, arguments, self._fingerprint) + ".kernel"
+
+    def holds(self, signature: Any) -> bool:
+        return cache.load(self._name(signature, cpu_target.target_context.codegen())) is not None
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         data = cache.load(self._name(signature, context.codegen()))
@@ -86,13 +94,18 @@ class Entry:
     def __init__(self, function: Callable[..., int]) -> None:
         _name_apart(function)
         self.function = function
+        self._arguments = (types.int64,) * function.__code__.co_argcount
+        self._cache = _Cache(function, "entry")
+
+    def is_cached(self) -> bool:
+        return self._cache.holds(self._arguments)
 
     @cached_property
     def _compiled(self) -> Any:
-        signature = ((types.int64,) * self.function.__code__.co_argcount, types.int64)
+        signature = (self._arguments, types.int64)
         options = {name: value for name, value in _OPTIONS.items() if name != "nogil"}
         compiled: Any = ccallback.CFunc(self.function, signature, locals={}, options=options)
-        compiled._cache = _Cache(self.function, "entry")
+        compiled._cache = self._cache
         compiled.compile()
         return compiled
 

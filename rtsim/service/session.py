@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rtsim.executive import agenda, state
+from rtsim.executive import agenda, realtime, state
 from rtsim.executive.core import Motors
 from rtsim.executive.gate import ARMED
 from rtsim.executive.link import Closed, Link
@@ -99,7 +99,9 @@ class Session:
 
     def start(self, log: Path | None, control: str, wait_for_ports: bool, in_child: Callable[[], None]) -> None:
         self._control = control
+        realtime.give_way(False)  # an earlier run's setting must not pass to this executive and its watchdog
         self._fork(wait_for_ports, in_child)
+        realtime.give_way(True)
         with contextlib.ExitStack() as undo:
             undo.callback(self.watchdog.done.wait)
             undo.callback(self._reports.close)
