@@ -61,11 +61,12 @@ class EndStops:
                 message = f"stop_stiffness and stop_damping {spring.advice(own, step, suitable)}"
                 self.warnings.append(Problem(message, settings[dof].place("stop_stiffness")))
 
-    def armatures(self, pressed: Vector) -> Vector:
+    def armatures(self, q: Vector, v: Vector, pressed: Vector) -> Vector:
         """What the solver is to add to the joints' own."""
         armatures = zeros(self._nv)
         for (body, heavy), state in zip(self._rigid, pressed, strict=True):
-            armatures[body.v] = choose(abs(state) > _PRESSED, heavy, 0.0)
+            for side, _ in _sides(body):
+                armatures[body.v] = choose(self._presses(body, side, state, q, v), heavy, armatures[body.v])
         return armatures
 
     def efforts(self, q: Vector, v: Vector, pressed: Vector) -> Vector:
@@ -76,7 +77,7 @@ class EndStops:
                 efforts[body.v] = efforts[body.v] - side * spring.push(side * (q[body.q] - limit), side * v[body.v])
         for (body, heavy), state in zip(self._rigid, pressed, strict=True):
             for side, bound in self._bounds(body, q, v):
-                efforts[body.v] = choose(side * state > _PRESSED, heavy * bound, efforts[body.v])
+                efforts[body.v] = choose(self._presses(body, side, state, q, v), heavy * bound, efforts[body.v])
         return efforts
 
     def rates(self, q: Vector, v: Vector, a: Vector, pressed: Vector) -> Vector:
@@ -97,6 +98,14 @@ class EndStops:
         for body, _ in self._rigid:
             q[body.q] = np.clip(q[body.q], body.joint.lower - _PLAY, body.joint.upper + _PLAY)
         return q
+
+    def _presses(self, body: Body, side: float, state: Scalar, q: Vector, v: Vector) -> Scalar:
+        """A state that is let go can overshoot zero in a trial stage, so only the stop with the tighter bound counts."""
+        pressed, middle = side * state > _PRESSED, (body.joint.lower + body.joint.upper) / 2
+        if not np.isfinite(middle):
+            return pressed
+        ahead = q[body.q] + 2 * self._step / _APPROACH_PER_STEP * v[body.v]
+        return np.logical_and(pressed, side * (ahead - middle) >= 0)
 
     def _bounds(self, body: Body, q: Vector, v: Vector) -> Iterator[tuple[float, Scalar]]:
         rate = _APPROACH_PER_STEP / self._step

@@ -45,7 +45,8 @@ class Equations:
             mass, x, y, z, *tensor = elements(c[f"body.{name}.parameters"])
             tunable[name] = RigidInertia.of(mass, [x, y, z], [tensor[:3], tensor[3:6], tensor[6:]])
         gravity = add(self._gravity, elements(c["plant.gravity"]))
-        return Dynamics(tree, q, v, gravity, mechanism.prescribed, tunable, mechanism.stops.armatures(self._pressed(c)))
+        armatures = mechanism.stops.armatures(q, v, self._pressed(c))
+        return Dynamics(tree, q, v, gravity, mechanism.prescribed, tunable, armatures)
 
     def constraints(self, c: View) -> Constraints:
         return Constraints(c.cached(self.state), self._mechanism.loops)

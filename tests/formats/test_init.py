@@ -111,3 +111,10 @@ def test_a_floating_robot_rests_on_any_link_even_one_whose_mesh_is_missing(tmp_p
     assert init(write(tmp_path / "r.urdf", robot(*links, passive)), "--base", "floating") == 0
     assert 'no motor drives "j"' in caplog.text
     assert simulate(tmp_path / "r.toml", 1)["joint.base.position"][2] == pytest.approx(0.1, abs=0.005)
+
+
+def test_a_published_arm_that_starts_on_its_end_stops_stays_there(tmp_path):
+    init(EXAMPLE_ROBOTS / "kinova_description/robots/kinova.urdf", "-o", tmp_path)
+    sim = rtsim.Simulator(rtsim.load_rig(tmp_path / "kinova.toml"))
+    start = sim["plant.q"]
+    assert sim.advance_to(1.0, "plant.q")["plant.q"] == pytest.approx(np.tile(start, (1000, 1)), abs=0.05)
