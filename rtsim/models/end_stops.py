@@ -100,7 +100,7 @@ class EndStops:
         return q
 
     def _presses(self, body: Body, side: float, state: Scalar, q: Vector, v: Vector) -> Scalar:
-        """A state that is let go can overshoot zero in a trial stage, so only the stop with the tighter bound counts."""
+        """A released state can overshoot zero in a trial stage, so only the stop with the tighter bound counts."""
         pressed, middle = side * state > _PRESSED, (body.joint.lower + body.joint.upper) / 2
         if not np.isfinite(middle):
             return pressed
