@@ -9,9 +9,7 @@ from __future__ import annotations
 import json
 import logging
 import math
-import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -24,16 +22,14 @@ from rtsim.params.errors import ConfigError, Place, require, suggest
 from rtsim.systems.signal import Signal
 from rtsim.telemetry import layout
 from rtsim.telemetry.cdr import Decoder
-from rtsim.telemetry.info import Event, RunInfo
-from rtsim.telemetry.mcap_reader import Chunk, Damaged, McapReader, split_messages
+from rtsim.telemetry.groups import Hold, groups_of
+from rtsim.telemetry.info import Event
+from rtsim.telemetry.mcap_reader import McapReader, split_messages
 from rtsim.telemetry.names import choose, element_names
+from rtsim.telemetry.parts import Parts, part_of
 from rtsim.telemetry.rows import Floats, Integers
-from rtsim.telemetry.schema import HEAD
 
 Scalar = TypeVar("Scalar", np.float64, np.int64)
-
-_KEPT_BYTES = 32 << 20
-"""A log with no more than this in it is unpacked only once."""
 
 _log = logging.getLogger("rtsim")
 
@@ -55,14 +51,6 @@ class Gap(NamedTuple):
 
     start: int
     end: int
-
-
-@dataclass(frozen=True)
-class _Group:
-    topic: str
-    divisor: int
-    words: dict[str, slice]
-    width: int
 
 
 def read_log(
@@ -111,29 +99,24 @@ class Log:
     def __init__(
         self, files: Sequence[McapReader], signals: Iterable[str] | None = None, start_ns: int = 0, end_ns: int = 2**63
     ) -> None:
-        infos = [_describe(file) for file in files]
-        self.files = sorted(files, key=_part)
-        self.path = self.files[0].path
-        self.info: RunInfo = infos[0]
-        if len({info.run_id for info in infos}) > 1 or len(set(map(_part, files))) < len(files):
-            raise ConfigError("these files are not different parts of one run; read them one at a time")
+        self._parts = parts = Parts(files)
+        self.files, self.path, self.info = parts.files, parts.files[0].path, parts.info
         self._start_ns, self._end_ns = start_ns, end_ns
-        self._groups = _groups(self.files[0])
+        self._groups = groups_of(self.files[0])
         self._group_of = {name: group for group in self._groups for name in group.words}
         logged = [signal for signal in self.info.signals if signal.name in self._group_of]
         self.signals: dict[str, Signal] = {signal.name: signal for signal in choose(logged, signals)}
-        self.damaged: set[Chunk] = set()
+        self.damaged = parts.damaged
         """The chunks that failed their check when they were read, and were passed over."""
         self.on_progress: Callable[[float], None] = lambda fraction: None
         """Told how far each pass over the rows has come."""
-        small = sum(chunk.size for group in self._groups for _, chunk in self._chunks(group.topic)) <= _KEPT_BYTES
-        self._kept: dict[Chunk, bytes] | None = {} if small else None
+        self._gaps: tuple[int, list[Gap]] | None = None
 
     def __repr__(self) -> str:
         return f"<Log {self.path}: {len(self.signals)} signals, {len(self)} rows>"
 
     def __len__(self) -> int:
-        chunks = [chunk for _, chunk in self._chunks(layout.SIGNALS, self._start_ns, self._end_ns)]
+        chunks = [chunk for _, chunk in self._parts.chunks(layout.SIGNALS, self._start_ns, self._end_ns)]
         if self.damaged or any(c.start_ns < self._start_ns or c.end_ns >= self._end_ns for c in chunks):
             return len(self.ticks)
         return self.most_rows
@@ -165,12 +148,12 @@ class Log:
     @property
     def part(self) -> int:
         """1 for a run's first file."""
-        return _part(self.files[0])
+        return part_of(self.files[0])
 
     @property
     def span(self) -> tuple[float, float] | None:
         """The times of the first and last rows in the files."""
-        chunks = [chunk for _, chunk in self._chunks(layout.SIGNALS)]
+        chunks = [chunk for _, chunk in self._parts.chunks(layout.SIGNALS)]
         return (chunks[0].start_ns / 1e9, chunks[-1].end_ns / 1e9) if chunks else None
 
     @property
@@ -215,21 +198,28 @@ class Log:
     @cached_property
     def events(self) -> list[Event]:
         """Commands, changes of state, faults and gaps, from the whole of the files."""
-        payloads = (payload for _, content in self._contents(layout.EVENTS) for *_, payload in split_messages(content))
+        contents = self._parts.contents(layout.EVENTS)
+        payloads = (payload for _, content in contents for *_, payload in split_messages(content))
         return sorted(map(layout.decode_event, payloads), key=lambda event: event.tick)
 
-    @cached_property
+    @property
     def gaps(self) -> list[Gap]:
-        """The rows that are missing between the first and the last."""
+        """The rows that are missing between the first and the last. Damage adds to them as it is found."""
+        if self._gaps is None or self._gaps[0] != len(self.damaged):
+            found = self._find_gaps()
+            self._gaps = len(self.damaged), found
+        return self._gaps[1]
+
+    def _find_gaps(self) -> list[Gap]:
         group, gaps, last = self._groups[0], [], None
         period_ns = group.divisor * self.info.step_ns
-        for file, chunk in self._chunks(group.topic):
+        for file, chunk in self._parts.chunks(group.topic):
             periods = np.arange(chunk.messages) + chunk.start_ns // period_ns
             if chunk in self.damaged or periods[-1] != chunk.end_ns // period_ns:
-                content = self._content(file, chunk)
+                content = self._parts.content(file, chunk)
                 if content is None:
                     continue
-                periods = _words(content, group)[:, 0].view("<i8") // group.divisor
+                periods = group.table(content)[:, 0].view("<i8") // group.divisor
             periods = np.concatenate([periods[:1] if last is None else [last], periods])
             for at in np.flatnonzero(np.diff(periods) > 1):
                 gaps.append(Gap(int(periods[at] + 1) * group.divisor, int(periods[at + 1]) * group.divisor))
@@ -248,7 +238,7 @@ class Log:
         chunks = [(file, chunk) for file in self.files for some in file.chunks.values() for chunk in some]
         for number, (file, chunk) in enumerate(chunks):
             self.on_progress(number / len(chunks))
-            self._content(file, chunk)
+            self._parts.content(file, chunk)
 
     @property
     def first_loss(self) -> int | None:
@@ -260,8 +250,8 @@ class Log:
 
     def journal(self) -> Iterator[bytes]:
         """All that came from outside, in pieces for `rtsim.native.queue.records`. It ends at a damaged piece."""
-        for file, chunk in self._chunks(layout.JOURNAL):
-            content = self._content(file, chunk)
+        for file, chunk in self._parts.chunks(layout.JOURNAL):
+            content = self._parts.content(file, chunk)
             if content is None:
                 return
             yield from (Decoder(payload).blob() for *_, payload in split_messages(content))
@@ -269,29 +259,18 @@ class Log:
     @property
     def checkpoints(self) -> dict[int, bytes]:
         """The state before each of these ticks ran."""
-        named = self._attached(layout.CHECKPOINT, self.files)
+        named = self._parts.attached(layout.CHECKPOINT, self.files)
         return {int(name.rpartition("-")[2]): state for name, state in named.items()}
 
     @property
     def sources(self) -> dict[str, bytes]:
         """The rig file (the key is `info.rig_file`) and every file that it needed."""
-        return self._attached(layout.SOURCE, self.files[:1])
+        return self._parts.attached(layout.SOURCE, self.files[:1])
 
     @property
     def meshes(self) -> dict[str, bytes]:
         """By their paths in the scene, if the rig had them embedded."""
-        return self._attached(layout.MESH, self.files[:1])
-
-    def _attached(self, media_type: str, files: Sequence[McapReader]) -> dict[str, bytes]:
-        found = {}
-        for file in files:
-            for attachment in file.attachments:
-                if attachment.media_type == media_type:
-                    try:
-                        found[attachment.name] = file.attached(attachment)
-                    except Damaged:
-                        _log.warning("%s: %s is damaged, and left out", file.path, attachment.name)
-        return found
+        return self._parts.attached(layout.MESH, self.files[:1])
 
     def _signal(self, name: str) -> Signal:
         if name not in self.signals:
@@ -301,7 +280,7 @@ class Log:
     @cached_property
     def most_rows(self) -> int:
         """A bound on `len(log)` that costs no reading."""
-        return sum(chunk.messages for _, chunk in self._chunks(layout.SIGNALS, self._start_ns, self._end_ns))
+        return sum(chunk.messages for _, chunk in self._parts.chunks(layout.SIGNALS, self._start_ns, self._end_ns))
 
     def _gather(self, pieces: Iterable[Any], shape: tuple[int, ...], dtype: type[Scalar]) -> NDArray[Scalar]:
         whole, count = np.empty((self.most_rows, *shape), dtype), 0
@@ -310,44 +289,18 @@ class Log:
             count += len(piece)
         return whole[:count]
 
-    def _chunks(self, topic: str, start_ns: int = 0, end_ns: int = 2**63) -> Iterator[tuple[McapReader, Chunk]]:
-        for file in self.files:
-            for number in (number for number, channel in file.channels.items() if channel.topic == topic):
-                yield from ((file, c) for c in file.chunks[number] if c.end_ns >= start_ns and c.start_ns < end_ns)
-
-    def _content(self, file: McapReader, chunk: Chunk, keep: bool = False) -> bytes | None:
-        if self._kept is not None and chunk in self._kept:
-            return self._kept[chunk]
-        try:
-            content = file.content(chunk)
-        except Damaged:
-            if chunk not in self.damaged:
-                self.damaged.add(chunk)
-                vars(self).pop("gaps", None)
-                start, end = chunk.start_ns / 1e9, chunk.end_ns / 1e9
-                _log.warning("%s: a record from %g s to %g s is damaged, and left out", file.path, start, end)
-            return None
-        if keep and self._kept is not None:
-            self._kept[chunk] = content
-        return content
-
-    def _contents(self, topic: str, start_ns: int = 0, end_ns: int = 2**63) -> Iterator[tuple[Chunk, bytes]]:
-        for file, chunk in self._chunks(topic, start_ns, end_ns):
-            if content := self._content(file, chunk, keep=True):
-                yield chunk, content
-
     def _blocks(self, signals: Sequence[Signal]) -> Iterator[Block]:
-        fastest, *slower = self._groups
+        (fastest, *slower), contents = self._groups, self._parts.contents
         holds = {
-            group.topic: _Hold(group, self._contents(group.topic, self._start_ns - group.divisor * self.info.step_ns))
+            group.topic: Hold(group, contents(group.topic, self._start_ns - group.divisor * self.info.step_ns))
             for group in slower
             if any(signal.name in group.words for signal in signals)
         }
         done, total = 0, self.most_rows
-        for chunk, content in self._contents(fastest.topic, self._start_ns, self._end_ns):
+        for chunk, content in contents(fastest.topic, self._start_ns, self._end_ns):
             self.on_progress(done / total)
             done += chunk.messages
-            words = _words(content, fastest)
+            words = fastest.table(content)
             if chunk.start_ns < self._start_ns or chunk.end_ns >= self._end_ns:
                 words = words[(words[:, 1] >= self._start_ns / 1e9) & (words[:, 1] < self._end_ns / 1e9)]
             if len(words):
@@ -361,65 +314,5 @@ class Log:
                 yield Block(ticks, words[:, 1], values)
 
 
-class _Hold:
-    """A slower group's samples, repeated for each row of their period. NaN where the sample was lost."""
-
-    def __init__(self, group: _Group, contents: Iterator[tuple[Chunk, bytes]]) -> None:
-        self._group, self._contents = group, contents
-        self._words = np.full((1, group.width), np.nan)
-        self._periods = np.array([-1])
-
-    def at(self, ticks: Integers) -> Floats:
-        periods = ticks // self._group.divisor
-        while self._periods[-1] < periods[-1] and (following := next(self._contents, None)):
-            words, keep = _words(following[1], self._group), self._periods >= periods[0]
-            self._words = np.concatenate([self._words[keep], words])
-            self._periods = np.concatenate([self._periods[keep], words[:, 0].view("<i8") // self._group.divisor])
-        rows = np.minimum(self._periods.searchsorted(periods), len(self._periods) - 1)
-        return np.where((self._periods[rows] == periods)[:, None], self._words[rows], np.nan)
-
-
 def _shape(signal: Signal) -> tuple[int, ...]:
     return () if signal.size == 1 else (signal.size,)
-
-
-def _words(content: bytes, group: _Group) -> Floats:
-    size = layout.ROW_START + 8 * group.width
-    if len(content) % size:
-        raise ConfigError(f"the log's messages on {group.topic} do not have the size that their description gives")
-    return np.frombuffer(content, np.uint8).reshape(-1, size)[:, layout.ROW_START :].view("<f8")
-
-
-def _part(file: McapReader) -> int:
-    return int(file.metadata[layout.OPENING]["part"])
-
-
-def _describe(file: McapReader) -> RunInfo:
-    place = Place(str(file.path))
-    if file.library and not file.library.startswith("rtsim"):
-        raise ConfigError(
-            f'not an rtsim log: "{file.library}" wrote this MCAP file; read it with the mcap tools', place
-        )
-    version = file.metadata.get(layout.OPENING, {}).get("format", str(layout.FORMAT))
-    if version != str(layout.FORMAT):
-        raise ConfigError(f"the log has format {version}, and this release reads {layout.FORMAT}; upgrade rtsim", place)
-    try:
-        _part(file), _groups(file)[0]
-        return RunInfo.unpack(file.attached(next(a for a in file.attachments if a.media_type == layout.RUN)))
-    except (Damaged, StopIteration, LookupError, TypeError, ValueError, struct.error):
-        raise ConfigError(
-            "the log is cut short or damaged before its first row, so nothing can be read", place
-        ) from None
-
-
-def _groups(file: McapReader) -> list[_Group]:
-    """The fastest comes first."""
-    groups = []
-    for channel in file.channels.values():
-        if channel.topic.startswith(layout.SIGNALS):
-            words, at = {}, len(HEAD)
-            for field in json.loads(channel.metadata["signals"]):
-                words[field["name"]] = slice(at, at + field["size"])
-                at += field["size"]
-            groups.append(_Group(channel.topic, int(channel.metadata["divisor"]), words, at))
-    return groups

@@ -1,27 +1,23 @@
-"""One signal of a run, and the checks on it. A check returns its figure in SI, or raises CheckFailed."""
+"""The checks on one signal of a run. A check returns its figure in SI, or raises CheckFailed."""
 
 from __future__ import annotations
 
 import functools
 import math
 from collections.abc import Callable
-from os import PathLike
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rtsim.params import same_quantity, to_si
+from rtsim.params import to_si
 from rtsim.params.errors import ConfigError
-from rtsim.telemetry.reader import Log
 from rtsim.telemetry.rows import Floats
 from rtsim.testing.check import Plot
-from rtsim.testing.events import Condition
 from rtsim.testing.judge import EPSILON, Judge
 from rtsim.testing.quantities import Quantity, Unit, clock, has_unit, lapse, seconds_of, tolerance_of, value_of
-
-if TYPE_CHECKING:
-    from rtsim.testing.run import Run
+from rtsim.testing.reference import greatest_near, sample_reference
+from rtsim.testing.series import Series
 
 __tracebackhide__ = True
 
@@ -62,69 +58,8 @@ def _part(argument: Any, index: int, trace: Trace) -> Any:
     return argument.element(index) if isinstance(argument, Trace) else argument[index]
 
 
-class Trace:
-    """`values` has a row for each of `time`. `start`, `end` and `by` are read on that clock."""
-
-    def __init__(self, run: Run, name: str, values: Floats, unit: str = "", labels: tuple[str, ...] = ()) -> None:
-        self.run, self.name, self.values, self.unit, self.labels = run, name, values, unit, labels
-        self.time = run.time
-        self.size = 1 if values.ndim == 1 else values.shape[1]
-
-    def __repr__(self) -> str:
-        return f"<Trace {self.name}: {len(self.time)} samples>"
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.array(self.values, dtype, copy=copy)
-
-    def element(self, which: int | str) -> Trace:
-        names = [*map(str, range(self.size)), *self.labels] if self.size > 1 else []
-        if str(which) not in names:
-            choices = ", ".join(self.labels or names) or "the signal itself"
-            raise ConfigError(f'{self.name} has no element "{which}"; use {choices}')
-        index = names.index(str(which)) % self.size
-        return Trace(self.run, f"{self.name}[{names[index - self.size]}]", self.values[:, index], self.unit)
-
-    def norm(self) -> Trace:
-        values = np.abs(self.values) if self.size == 1 else np.linalg.norm(self.values, axis=1)
-        return Trace(self.run, f"|{self.name}|", values, self.unit)
-
-    def __sub__(self, other: Trace) -> Trace:
-        self._require_same_quantity(other)
-        if self.values.shape != other.values.shape or not np.array_equal(self.time, other.time):
-            raise ConfigError(f"{self.name} and {other.name} differ in size or in time; compare them with follows()")
-        name = f"({self.name} - {other.name})"
-        return Trace(self.run, name, self.values - other.values, self.unit or other.unit, self.labels)
-
-    def at(self, time: Quantity) -> Any:
-        """The value that held at that time."""
-        seconds = seconds_of(time)
-        row = self.time.searchsorted(seconds + EPSILON) - 1
-        if row < 0 or seconds > self.time[row] + self.run.step + EPSILON:
-            raise ConfigError(f"{self.name} has no sample at {clock(seconds)}; choose a time within the run")
-        return self.values[row]
-
-    # Conditions, for the order and the latency of events.
-
-    def above(self, level: Quantity) -> Condition:
-        return self._condition("above", level, self.values > value_of(level, self.unit))
-
-    def below(self, level: Quantity) -> Condition:
-        return self._condition("below", level, self.values < value_of(level, self.unit))
-
-    def near(self, target: Quantity, *, within: Quantity = 0.0) -> Condition:
-        goal = value_of(target, self.unit)
-        close = np.abs(self.values - goal) <= tolerance_of(within, self.unit, goal)
-        return self._condition(f"within {within} of", target, close)
-
-    def _condition(self, words: str, level: Quantity, true: NDArray[np.bool_]) -> Condition:
-        if self.size > 1:
-            raise ConfigError(f'{self.name} is a vector; choose an element, as "{self.name}[0]", or take its norm()')
-        plot = Plot(Unit.of(self.unit, level), {self.name: (self.time, self.values)})
-        plot.levels[str(level)] = value_of(level, self.unit)
-        known = np.where(np.isfinite(self.values), true, np.nan)
-        return Condition(f"{self.name} {words} {level}", self.time, known, plot)
-
-    # The checks.
+class Trace(Series):
+    """`start`, `end` and `by` are read on the clock of `time`."""
 
     @_each_element
     def stays_within(
@@ -318,8 +253,8 @@ class Trace:
         """
         judge, time, values = self._begin("follows", self.unit, start, end, within)
         plot, reach = judge.plot, int((seconds_of(slack) + EPSILON) / self.run.step)
-        name, whole, rows = self._reference(judge, reference, time)
-        wanted, low, high = whole[rows], -_greatest_near(-whole, reach)[rows], _greatest_near(whole, reach)[rows]
+        name, whole, rows = sample_reference(self, judge, reference, time)
+        wanted, low, high = whole[rows], -greatest_near(-whole, reach)[rows], greatest_near(whole, reach)[rows]
         band = tolerance_of(within, self.unit, np.abs(wanted).max())
         error = np.maximum(np.maximum(values - high, low - values), 0)
         row = int(np.argmax(error))
@@ -336,50 +271,13 @@ class Trace:
     def rms(self, *, at_most: Quantity | None = None, about: Any = 0.0, start: Time = None, end: Time = None) -> float:
         """Of the difference from `about`, which is a reference as for `follows`."""
         judge, time, values = self._begin("rms", self.unit, start, end, at_most)
-        name, whole, rows = self._reference(judge, about, time)
+        name, whole, rows = sample_reference(self, judge, about, time)
         found, span = float(np.sqrt(np.mean((values - whole[rows]) ** 2))), judge.plot.unit.span
         limit = math.inf if at_most is None else tolerance_of(at_most, self.unit)
         text = f"{self.name} is {span(found)} RMS about {name} from {clock(time[0])} to {clock(time[-1])}"
         if at_most is not None:
             text += f"; {span(limit)} is allowed" + (f", so {span(found - limit)} too much" if found > limit else "")
         return judge.decide(found <= limit, text, found)
-
-    def _reference(self, judge: Judge, reference: Any, window: Floats) -> tuple[str, Floats, slice]:
-        """Its name, its values over the whole run (NaN where it has none), and the window's rows."""
-        other, time = self._other_trace(reference), self.time
-        rows = slice(first := time.searchsorted(window[0]), first + len(window))
-        if other is None:
-            name = "the reference" if callable(reference) else judge.plot.unit.value(value_of(reference, self.unit))
-            wanted = np.asarray(reference(time) if callable(reference) else value_of(reference, self.unit), float)
-            if wanted.shape not in ((), time.shape):
-                raise ConfigError(f"the reference gave an array of shape {wanted.shape}; give one value for each time")
-            wanted = np.broadcast_to(wanted, time.shape)
-        else:
-            self._require_same_quantity(other)
-            if other.size > 1:
-                raise ConfigError(f'{other.name} is a vector; choose an element, as "{other.name}[0]"')
-            name = other.name if other.run is self.run else f"the earlier {other.name}"
-            row = other.time.searchsorted(time + EPSILON) - 1
-            absent = time > np.append(other.time, -np.inf)[row] + other.run.step - EPSILON
-            for at in window[absent[rows]][:1]:
-                judge.require(False, f"{name} has no sample at {clock(at)}; narrow the window")
-            wanted = np.where(absent, np.nan, np.interp(time, other.time, other.values))
-        judge.plot.lines[name] = window, wanted[rows]
-        judge.require_finite(name, window, wanted[rows])
-        return name, wanted, rows
-
-    def _other_trace(self, reference: Any) -> Trace | None:
-        if isinstance(reference, PathLike | Log) or (isinstance(reference, str) and reference.endswith(".mcap")):
-            reference = type(self.run)(reference)
-        if isinstance(reference, type(self.run)):
-            return reference[self.name]
-        if isinstance(reference, str) and reference[:1].isalpha():
-            return self.run[reference]
-        return reference if isinstance(reference, Trace) else None
-
-    def _require_same_quantity(self, other: Trace) -> None:
-        if not same_quantity(self.unit, other.unit):
-            raise ConfigError(f"{self.name} is in {self.unit} and {other.name} in {other.unit}; compare like with like")
 
     def _begin(self, kind: str, unit: str, start: Time, end: Time, *written: object) -> tuple[Judge, Floats, Floats]:
         plot = Plot(Unit.of(self.unit, *written), {self.name: (self.time, self.values)})
@@ -395,12 +293,3 @@ def _deadline(plot: Plot, by: Time, slack: Quantity, claim: str) -> tuple[float,
         return math.inf, claim
     deadline = plot.times["deadline"] = seconds_of(by) + seconds_of(slack)
     return deadline, f"{claim} by {clock(deadline)}"
-
-
-def _greatest_near(values: Floats, reach: int) -> Floats:
-    """The greatest value within `reach` rows of each row. The span doubles at each pass."""
-    reach = min(reach, len(values))
-    padded, span = np.pad(values, reach, "edge"), 1
-    while (shift := min(span, 2 * reach + 1 - span)) > 0:
-        padded, span = np.fmax(padded[:-shift], padded[shift:]), span + shift
-    return padded

@@ -15,7 +15,7 @@ import scipy.io
 from rtsim import ConfigError, read_log
 from rtsim.cli import main
 from rtsim.systems.signal import Signal
-from rtsim.telemetry import export, reader
+from rtsim.telemetry import export, parts
 from rtsim.telemetry.capture import Capture
 from rtsim.telemetry.subscriber import Message
 from tests.telemetry.live import streaming
@@ -130,7 +130,7 @@ def test_diff_names_the_first_difference(tmp_path, run):
 
 
 def test_one_signal_takes_memory_for_that_signal(tmp_path, monkeypatch):
-    monkeypatch.setattr(reader, "_KEPT_BYTES", 0)
+    monkeypatch.setattr(parts, "_KEPT_BYTES", 0)
     info = make_info(laid_out(("a.x", 1), ("a.rest", 49)))
     path = write_log(tmp_path / "a.mcap", make_rows(0, 100_000, 50), info=info, compress=False)
     tracemalloc.start()
