@@ -14,7 +14,7 @@ from rtsim.formats.description import Description
 from rtsim.formats.locate import Locator
 from rtsim.formats.robray_syntax import Attribute, Block, Document, parse_scene_file, undefined
 from rtsim.multibody.scene import IDENTITY, WORLD, Frame, Geometry, Joint, Mimic, Pose, Scene
-from rtsim.params.errors import ConfigError, Place, Problems, suggest
+from rtsim.params.errors import ConfigError, Place, located, suggest
 
 _TEXT: tuple[int, ...] = (-1,)
 _NUMBER: tuple[int, ...] = (0,)
@@ -87,14 +87,12 @@ class _Builder:
         for key, _, place in block.attributes:
             if key == "parent" and enclosing:
                 raise ConfigError(f'a nested frame is already a child of "{enclosing}"; remove parent', place)
-        problems = Problems()
-        with problems.gather(block.place):
+        with located(block.place):
             pose = Pose.at(
                 values.get("translation", (0, 0, 0)),
                 rpy=values.get("rpy", (0, 0, 0)),
                 quaternion=values.get("quaternion"),
             )
-        problems.raise_if_any()
         geometries = tuple(self.geometry(inner) for inner in block.blocks if inner.kind == "geometry")
         parent, joint = enclosing or values.get("parent") or WORLD, self.joint(block, values)
         if block.name == parent == WORLD and not joint and (pose.matrix == IDENTITY.matrix).all():

@@ -12,9 +12,9 @@ import tomlkit
 from rtsim.formats.description import Description
 from rtsim.formats.hardware import Hardware
 from rtsim.multibody.scene import Scene
-from rtsim.multibody.soundness import listing, massless_joints
+from rtsim.multibody.soundness import massless_joints
 from rtsim.multibody.tree import Tree
-from rtsim.params.errors import Problem
+from rtsim.params.errors import Problem, listing
 
 _STEP_NS = 1_000_000
 _GYRATION_M = 0.05

@@ -74,10 +74,9 @@ class _Reader:
         if len(roots) > 1:
             names = ", ".join(f'"{frame.name}"' for frame in roots[:5])
             self.problems.add(f"the links {names} have no parent, and a robot has one root; join them", roots[1].place)
-        for name in scene.joints:
-            with self.problems.gather():
+        with self.problems.gather():
+            for name in scene.joints:
                 scene.leader(name)
-            self.problems.raise_if_any()
         self.problems.raise_if_any()
         return scene
 

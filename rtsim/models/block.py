@@ -71,7 +71,7 @@ class Block(System):
                     self.value_in(name, unit)
         problems.raise_if_any()
 
-    def _read(self, name: str, kind: Kind) -> Any:
-        # Where the unit is stated, it settles spellings such as "2 g".
-        stated = self.as_written("unit") if name in self.in_output_unit else None
-        return super()._read(name, kind.in_unit(stated) if stated and isinstance(stated, str) else kind)
+    def kind_of(self, name: str) -> Kind:
+        """Where the unit is stated, it settles spellings such as "2 g"."""
+        kind, stated = super().kind_of(name), self.as_written("unit") if name in self.in_output_unit else None
+        return kind.in_unit(stated) if stated and isinstance(stated, str) else kind

@@ -19,10 +19,9 @@ from rtsim.multibody.dynamics import Loads, add_load
 from rtsim.multibody.kinematics import Kinematics
 from rtsim.multibody.response import Response, unit_damper
 from rtsim.multibody.rotations import Array
-from rtsim.multibody.soundness import listing
 from rtsim.multibody.spatial import Scalar, Vector, add, cross, dot, scale, subtract, times, transpose, zeros
 from rtsim.multibody.tree import Tree
-from rtsim.params.errors import ConfigError, Problem
+from rtsim.params.errors import ConfigError, Problem, listing
 
 _SHARE = 1.4
 _MOST_COUPLING = 3.0

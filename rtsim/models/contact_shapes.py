@@ -20,9 +20,8 @@ from rtsim.models.plant_tables import ContactSettings
 from rtsim.multibody.distance import SOLIDS, radii
 from rtsim.multibody.rotations import Array
 from rtsim.multibody.scene import WORLD, Frame, Geometry, Pose, Scene
-from rtsim.multibody.soundness import listing
 from rtsim.params import cache
-from rtsim.params.errors import ConfigError, Problem, Problems
+from rtsim.params.errors import ConfigError, Problem, listing, located
 
 LinkPairs = set[frozenset[str]]
 MAX_CONTACTS = 2000
@@ -152,11 +151,9 @@ def _mesh_points(geometry: Geometry, meshes: str) -> Array:
             entry = cache.digest(*inputs) + ".points"
     if entry and (stored := cache.load(entry)):
         return np.frombuffer(stored).reshape(-1, 3)
-    problems = Problems()
-    with problems.gather(geometry.place):
+    with located(geometry.place):
         loaded = mesh.load_mesh(geometry.mesh, geometry.size)
         points = loaded.box_corners() if meshes == "box" else loaded.hull_vertices()
-    problems.raise_if_any()
     if entry:
         cache.save(entry, points.tobytes())
     return points

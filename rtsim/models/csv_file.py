@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rtsim.params import to_si
-from rtsim.params.errors import ConfigError, Place
+from rtsim.params.errors import ConfigError, Place, located
 from rtsim.params.text import show
 from rtsim.params.units import si_unit
 
@@ -47,21 +47,21 @@ class Column:
 
     def unit(self, wanted: str | None = None) -> str:
         """The SI unit of `numbers`."""
-        try:
+        with located(self._header):
             return wanted or si_unit(self.written_unit)
-        except ConfigError as error:
-            raise ConfigError(error.problems[0].message, Place(self.file, self.header_line, self.name)) from None
 
     def numbers(self, wanted: str | None = None) -> np.ndarray:
         values = np.array([self._number(line, cell) for line, cell in self.cells])
         if not self.written_unit:
             return values
         unit = self.unit(wanted)
-        try:
+        with located(self._header):
             one, zero = (to_si(f"{number} {self.written_unit}", unit) for number in (1, 0))
-        except ConfigError as error:
-            raise ConfigError(error.problems[0].message, Place(self.file, self.header_line, self.name)) from None
         return np.asarray(values * (one - zero) + zero)
+
+    @property
+    def _header(self) -> Place:
+        return Place(self.file, self.header_line, self.name)
 
     def _number(self, line: int, cell: str) -> float:
         text = cell.replace("\u2212", "-")

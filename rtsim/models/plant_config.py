@@ -16,7 +16,7 @@ from rtsim.models.plant_system import PlantSystem
 from rtsim.models.plant_tables import PlantTables
 from rtsim.multibody.scene import Scene
 from rtsim.params import Table
-from rtsim.params.errors import ConfigError, Problems
+from rtsim.params.errors import ConfigError, Problems, located
 
 __all__ = ["PLANT_TABLES", "PlantFiles", "PlantTables", "build_plant", "read_plant"]
 
@@ -45,9 +45,8 @@ def read_plant(tables: Mapping[str, Any]) -> PlantFiles:
     problems.raise_if_any()
     chosen, main = settings.plant.hardware, descriptions.get("")
     if main and (chosen or (chosen is None and main.hardware_path.is_file())):
-        with problems.gather(settings.plant.place("hardware")):
+        with located(settings.plant.place("hardware")):
             hardware = read_hardware(chosen or main.hardware_path, main)
-    problems.raise_if_any()
     return PlantFiles(descriptions, hardware)
 
 

@@ -8,9 +8,8 @@ import numpy as np
 
 from rtsim.models.contact_law import Spring
 from rtsim.multibody.response import Response
-from rtsim.multibody.soundness import listing
 from rtsim.multibody.spatial import Vector
-from rtsim.params.errors import Problem
+from rtsim.params.errors import Problem, listing
 
 _DAMPING_SHARE, _FRICTION_SHARE = 1.5, 0.5
 

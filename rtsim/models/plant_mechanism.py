@@ -16,10 +16,10 @@ from rtsim.multibody.loops import Loop
 from rtsim.multibody.parts import direction
 from rtsim.multibody.response import Response
 from rtsim.multibody.scene import Scene
-from rtsim.multibody.soundness import inertia_warnings, listing, require_mass
+from rtsim.multibody.soundness import inertia_warnings, require_mass
 from rtsim.multibody.spatial import add, motion_in, scale
 from rtsim.multibody.tree import Tree
-from rtsim.params.errors import ConfigError, Problem
+from rtsim.params.errors import ConfigError, Problem, listing
 
 MAX_LOOPS = 16
 _BURIED = 0.01

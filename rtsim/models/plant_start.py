@@ -12,10 +12,9 @@ from rtsim.models.plant_tables import JointSettings, PlantTables
 from rtsim.multibody.kinematics import normalized, quaternions
 from rtsim.multibody.loops import Loop, close_positions, close_velocities
 from rtsim.multibody.scene import BASE
-from rtsim.multibody.soundness import listing
 from rtsim.multibody.spatial import zeros
 from rtsim.multibody.tree import Tree
-from rtsim.params.errors import ConfigError, Problem, Problems
+from rtsim.params.errors import ConfigError, Problem, Problems, listing
 
 
 class Start:

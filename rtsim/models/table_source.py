@@ -13,7 +13,7 @@ from rtsim.models.block import MAX_SIZE
 from rtsim.models.csv_file import Column, read_columns
 from rtsim.models.sources import HALF_NANOSECOND, TICK_TIME, note_tick_time
 from rtsim.params import Param
-from rtsim.params.errors import ConfigError, Place, Problems, suggest
+from rtsim.params.errors import ConfigError, Place, located, suggest
 from rtsim.params.text import decode, read_bytes
 from rtsim.systems import Member, Output, System, View
 
@@ -42,10 +42,8 @@ class Table(System):
         super().__init__(**values)
         self.sources: dict[Path, bytes] = {}
         """The file, as it was read."""
-        problems = Problems()
-        with problems.gather(self.place("file")):
+        with located(self.place("file")):
             self._load()
-        problems.raise_if_any()
 
     def declare(self) -> dict[str, Member]:
         members: dict[str, Member] = {"output": Output(Table._play, self._labels or 1, self._unit)}

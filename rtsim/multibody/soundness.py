@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from functools import reduce
 from operator import add
 
@@ -12,13 +12,7 @@ from rtsim.multibody.kinematics import Kinematics
 from rtsim.multibody.mass import MassSolver
 from rtsim.multibody.spatial import inertia_out, zeros
 from rtsim.multibody.tree import Tree
-from rtsim.params.errors import ConfigError, Problem
-
-
-def listing(names: Iterable[str], most: int = 30) -> str:
-    """Quoted names for a message, each once, and not too many."""
-    quoted = [f'"{name}"' for name in dict.fromkeys(names)]
-    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
+from rtsim.params.errors import ConfigError, Problem, listing
 
 
 def inertia_warnings(tree: Tree) -> list[Problem]:

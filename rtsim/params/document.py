@@ -54,20 +54,33 @@ def parse_toml(text: str, file: str, folder: Path = Path()) -> Table:
     except ValueError as error:
         raise _syntax_error(str(error), text, file) from None
 
-    def located(value: Any, path: KeyPath, place: Place) -> Entry:
+    def entry_of(value: Any, path: KeyPath, place: Place) -> Entry:
         place = Place(file, lines.get(path, place.line), place.key)
         if isinstance(value, dict):
-            entries = {key: located(item, (*path, key), inside(place, key)) for key, item in value.items()}
+            entries = {key: entry_of(item, (*path, key), inside(place, key)) for key, item in value.items()}
             value = Table(entries, place, folder)
         elif isinstance(value, list):
             value = [
-                located(item, (*path, index), inside(place, index)).value if isinstance(item, dict | list) else item
+                entry_of(item, (*path, index), inside(place, index)).value if isinstance(item, dict | list) else item
                 for index, item in enumerate(value)
             ]
         return Entry(value, place, folder)
 
-    table: Table = located(values, (), Place(file)).value
+    table: Table = entry_of(values, (), Place(file)).value
     return table
+
+
+def parse_key(text: str) -> tuple[str, ...] | None:
+    """The parts of a dotted TOML key, such as motor."left.wheel".command; None if it is not one."""
+    try:
+        nested: Any = None if "\n" in text else parse_toml(f"{text} = 0", OVERRIDE)
+    except ConfigError:
+        return None
+    parts = []
+    while isinstance(nested, Table) and nested:
+        name, nested = next(iter(nested.items()))
+        parts.append(name)
+    return tuple(parts) or None
 
 
 def parse_value(text: str) -> Any:
@@ -111,17 +124,12 @@ class _Reader:
 
 def _override(override: str) -> Table:
     key, equals, text = override.partition("=")
-    try:
-        nested: Any = parse_toml(f"{key} = 0", OVERRIDE).to_dict()
-    except ConfigError:
-        nested = None
-    if not equals or not nested or "\n" in key:
+    if not equals or not (parts := parse_key(key)):
         message = f"{show(override)} is not KEY=VALUE; write it like executive.rate=500Hz"
         raise ConfigError(message, Place(OVERRIDE))
-    innermost = nested
-    while isinstance(inner := next(iter(innermost.values())), dict):
-        innermost = inner
-    innermost[next(iter(innermost))] = parse_value(text)
+    nested = parse_value(text)
+    for part in reversed(parts):
+        nested = {part: nested}
     return Table.of(nested, Place(OVERRIDE), Path.cwd())
 
 

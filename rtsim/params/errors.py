@@ -45,8 +45,24 @@ class ConfigError(ValueError):
         self.problems = [Problem(message, place)] if isinstance(message, str) else list(message)
         super().__init__("\n".join(str(problem) for problem in self.problems))
 
+    def at(self, place: Place) -> ConfigError:
+        """The same error, with each problem that names no file put at `place`."""
+        return ConfigError(
+            p if p.place.file else Problem(p.message, replace(place, key=place.key or p.place.key))
+            for p in self.problems
+        )
+
     def __reduce__(self) -> tuple[type[ConfigError], tuple[list[Problem]]]:
         return type(self), (self.problems,)
+
+
+@contextmanager
+def located(place: Place) -> Iterator[None]:
+    """A ConfigError raised in the block is put at `place`, unless it names a file already."""
+    try:
+        yield
+    except ConfigError as error:
+        raise error.at(place) from None
 
 
 class Problems:
@@ -66,9 +82,8 @@ class Problems:
         try:
             yield
         except ConfigError as error:
-            for problem in error.problems:
-                at = problem.place
-                self.add(problem.message, at if at.file else replace(place, key=place.key or at.key))
+            for problem in error.at(place).problems:
+                self.add(problem.message, problem.place)
 
     def raise_if_any(self) -> None:
         if self.found:
@@ -84,6 +99,12 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if not names:
         return "there are none"
     return "choose from " + ", ".join(names[:12]) + (f" and {len(names) - 12} more" if len(names) > 12 else "")
+
+
+def listing(names: Iterable[str], most: int = 30) -> str:
+    """Quoted names for a message, each once, and not too many."""
+    quoted = [f'"{name}"' for name in dict.fromkeys(names)]
+    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
 
 
 def require(module: str, extra: str, purpose: str) -> ModuleType:

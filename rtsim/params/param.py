@@ -5,8 +5,9 @@ from __future__ import annotations
 import copy
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from rtsim.params import kinds, physical
-from rtsim.params.kinds import Bounds, Kind, Number, Shape
+from rtsim.params import containers, kinds, physical
+from rtsim.params.arrays import Array, Shape
+from rtsim.params.kinds import Bounds, Kind, Number
 
 if TYPE_CHECKING:
     from rtsim.params.parameterized import Parameterized
@@ -111,7 +112,7 @@ class Param:
     ) -> Param:
         """`size` numbers, or any number of them for None. With `scalar`, one number stands for all."""
         element = Number(unit, _bounds(options), finite)
-        return cls(kinds.Array(element, (size,), scalar, int(size is None), unit_norm=unit_norm), **options)
+        return cls(Array(element, (size,), scalar, int(size is None), unit_norm=unit_norm), **options)
 
     @classmethod
     def array(
@@ -127,7 +128,7 @@ class Param:
     ) -> Param:
         """Shape (None, 3) is a list of 3-vectors, and None any shape. `increasing` judges a table's first column."""
         element = Number(unit, _bounds(options), finite)
-        return cls(kinds.Array(element, shape, False, min_length, max_length, increasing), **options)
+        return cls(Array(element, shape, False, min_length, max_length, increasing), **options)
 
     @classmethod
     def quaternion(cls, **options: Unpack[Common]) -> Param:
@@ -161,12 +162,12 @@ class Param:
     @classmethod
     def table(cls, of: type[Parameterized], **options: Unpack[Common]) -> Param:
         """A subtable. With `default={}` it may be left out, and then has its own defaults."""
-        return cls(kinds.Subtable(of), **options)
+        return cls(containers.Subtable(of), **options)
 
     @classmethod
     def mapping(cls, of: Param | type[Parameterized], **options: Unpack[Common]) -> Param:
         """A dict from names that the user chooses to subtables, or to values of another Param's kind."""
-        return cls(kinds.MappingOf(_kind(of)), **options)
+        return cls(containers.MappingOf(_kind(of)), **options)
 
     @classmethod
     def list(
@@ -178,12 +179,12 @@ class Param:
         **options: Unpack[Common],
     ) -> Param:
         """A tuple of subtables, or of values of another Param's kind."""
-        return cls(kinds.ListOf(_kind(of), min_length, max_length), **options)
+        return cls(containers.ListOf(_kind(of), min_length, max_length), **options)
 
     @classmethod
     def either(cls, *of: Param | type[Parameterized], **options: Unpack[Common]) -> Param:
         """The first kind that fits, as in `Param.either(Param.choice(False), Param.string())`."""
-        return cls(kinds.Either(tuple(map(_kind, of))), **options)
+        return cls(containers.Either(tuple(map(_kind, of))), **options)
 
     @classmethod
     def any(cls, **options: Unpack[Common]) -> Param:
@@ -197,4 +198,4 @@ def _bounds(options: Bounded) -> Bounds:
 
 
 def _kind(of: Param | type[Parameterized]) -> Kind:
-    return of.kind if isinstance(of, Param) else kinds.Subtable(of)
+    return of.kind if isinstance(of, Param) else containers.Subtable(of)

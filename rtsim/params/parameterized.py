@@ -54,7 +54,7 @@ class Parameterized:
                 problems.add(f"unknown key; {suggest(key, keys)}", table.place(key))
         for name in self._params:
             try:
-                self.__dict__[name] = self._read(name, self._params[name].kind)
+                self.__dict__[name] = self._read(name, self.kind_of(name))
             except ConfigError as error:
                 problems.found += error.problems
         problems.raise_if_any()
@@ -93,6 +93,10 @@ class Parameterized:
     def check(self) -> None:
         """Override to judge fields together. Raise `ConfigError(message, self.place(name))`."""
 
+    def kind_of(self, name: str) -> Kind:
+        """Override where a field's kind depends on what was written for another."""
+        return self._params[name].kind
+
     def place(self, name: str | None = None) -> Place:
         """Where a field was given, or with no name, where the table starts."""
         return self._table.place(name and key_of(name))
@@ -126,7 +130,7 @@ class Parameterized:
     def _trial(self, name: str, value: Any) -> Self:
         trial = copy.copy(self)
         trial._table = self._with({name: value})
-        trial.__dict__[name] = trial._read(name, self._params[name].kind)
+        trial.__dict__[name] = trial._read(name, trial.kind_of(name))
         trial._check()
         return trial
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rtsim.params.arrays import Array
 from rtsim.params.errors import suggest
-from rtsim.params.kinds import Array, Integer, Kind, Number, Schema
+from rtsim.params.kinds import Integer, Kind, Number, Schema
 from rtsim.params.table import Entry
 from rtsim.params.units import Refused, describe
 

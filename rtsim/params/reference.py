@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rtsim.params.kinds import Either, Kind, ListOf, MappingOf, Subtable
+from rtsim.params.containers import Either, ListOf, MappingOf, Subtable
+from rtsim.params.kinds import Kind
 from rtsim.params.parameterized import Parameterized, key_of
 from rtsim.params.text import show
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from rtsim.params import ANY_UNIT, Param, Parameterized, Table, to_si
-from rtsim.params.errors import ConfigError, Problem, Problems, suggest
+from rtsim.params.errors import ConfigError, Problem, Problems, located, suggest
 from rtsim.propagator import injection as j
 from rtsim.propagator.machine import Floats
 from rtsim.systems.signal import Signal
@@ -272,13 +272,11 @@ class Injector:
 
 def _number(fault: Fault, key: str, value: Any, unit: str) -> float:
     """Only what is read in a signal's place may be NaN or infinite."""
-    problems, number = Problems(), math.nan
     if str(value) in ("nan", "inf", "-inf"):
         number = float(value)
     else:
-        with problems.gather(fault.place(key)):
+        with located(fault.place(key)):
             number = to_si(value, unit)
-    problems.raise_if_any()
     if not math.isfinite(number) and fault.kind not in ("force", "dropout"):
         raise ConfigError("is not finite; only force and dropout take that", fault.place(key))
     return number

@@ -224,7 +224,7 @@ class Evaluation:
             found = error.problems[0].place if isinstance(error, TraceError) else NOWHERE
             place = next((at for at in (found, user_place(error)) if at.file), place_of(source))
             if isinstance(error, ConfigError) and not isinstance(error, TraceError):
-                raise ConfigError([p if p.place.file else replace(p, place=place) for p in error.problems]) from None
+                raise error.at(place) from None
             if self.graph is None or not leaf.is_users:
                 raise
             if isinstance(error, NameError):

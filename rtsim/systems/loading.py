@@ -10,7 +10,6 @@ import hashlib
 import importlib
 import linecache
 import sys
-from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -51,7 +50,7 @@ def load_module(source: str, folder: Path, place: Place = NOWHERE) -> ModuleType
         line = user_place(error)
         at = line if line.file and error.__traceback__ else place
         if isinstance(error, ConfigError):
-            raise ConfigError([p if p.place.file else replace(p, place=at) for p in error.problems]) from None
+            raise error.at(at) from None
         raise ConfigError(
             f"loading {source} failed ({type(error).__name__}: {error}); mend or install it", at
         ) from None
