@@ -38,7 +38,7 @@ from rtsim.systems.context import Context
 from rtsim.systems.evaluation import TIME, Change, unconnected
 from rtsim.systems.events import Phase
 from rtsim.systems.flatten import Found, Leaf
-from rtsim.systems.members import Action, Port
+from rtsim.systems.resolved import Action, Port
 from rtsim.systems.signal import Signal
 
 _LISTS = {

@@ -19,9 +19,9 @@ from rtsim.propagator.placement import Placements
 from rtsim.propagator.program import Program, seed_number
 from rtsim.propagator.tracing import refuse_if_broken
 from rtsim.systems.context import Context
-from rtsim.systems.evaluation import Untraceable
 from rtsim.systems.flatten import Flat, Found
 from rtsim.systems.system import System
+from rtsim.systems.untraceable import Untraceable
 
 MAX_SUBSTEPS = 1_000_000
 

@@ -9,7 +9,7 @@ from rtsim.params.errors import ConfigError, Place
 from rtsim.propagator.machine import NEVER
 from rtsim.systems.events import Phase
 from rtsim.systems.flatten import Leaf
-from rtsim.systems.members import Action
+from rtsim.systems.resolved import Action
 
 
 class Clock(NamedTuple):

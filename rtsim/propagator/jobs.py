@@ -13,7 +13,7 @@ from rtsim.propagator.placement import BESIDE_PHASES, Placements
 from rtsim.systems.evaluation import Node
 from rtsim.systems.events import Phase
 from rtsim.systems.flatten import Found, Leaf
-from rtsim.systems.members import Action
+from rtsim.systems.resolved import Action
 
 
 class Task(NamedTuple):

@@ -17,9 +17,10 @@ from rtsim.propagator.machine import Floats
 from rtsim.systems.context import Context, shown
 from rtsim.systems.events import Phase
 from rtsim.systems.flatten import Found, Leaf
-from rtsim.systems.members import Action
-from rtsim.systems.symbolic import Symbolic, element_names, only_traced
+from rtsim.systems.resolved import Action
+from rtsim.systems.symbolic import Symbolic, element_names
 from rtsim.systems.system import System
+from rtsim.systems.untraceable import only_traced
 
 MAX_INSTANTS = 10_000
 _BEFORE_OUTPUTS = (Phase.BEFORE_STEP, Phase.SAMPLE)

@@ -11,10 +11,10 @@ from rtsim.compiler.errors import is_users_class
 from rtsim.params.errors import NOWHERE, Place, Problems
 from rtsim.systems.constraints import Checker
 from rtsim.systems.effects import Reading, read_method, returns_nothing
-from rtsim.systems.evaluation import Untraceable
 from rtsim.systems.events import Phase
 from rtsim.systems.flatten import Flat, Found, Leaf
-from rtsim.systems.members import Action, place_of
+from rtsim.systems.resolved import Action, place_of
+from rtsim.systems.untraceable import Untraceable
 
 Where = Literal["compiled", "beside", "inside"]
 BESIDE_PHASES = (Phase.BEFORE_STEP, Phase.SAMPLE, Phase.UNRESTRICTED, Phase.DISCRETE)

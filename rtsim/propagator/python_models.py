@@ -32,7 +32,7 @@ from rtsim.systems.effects import read_method
 from rtsim.systems.evaluation import Effects, Evaluation, Node
 from rtsim.systems.events import Phase
 from rtsim.systems.flatten import Found, Leaf
-from rtsim.systems.members import duplicate
+from rtsim.systems.values import duplicate
 from rtsim.systems.view import fill
 
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_double), ctypes.POINTER(ctypes.c_double))

@@ -11,8 +11,8 @@ from rtsim.compiler.rewrite import LEAVES
 from rtsim.compiler.scalars import maximum
 from rtsim.propagator import machine as k
 from rtsim.propagator.layout import Layout, Region
-from rtsim.systems.evaluation import Change, pushed
-from rtsim.systems.members import FILLED, HEAD, RINGS
+from rtsim.systems.delay_line import FILLED, HEAD, RINGS, pushed
+from rtsim.systems.evaluation import Change
 from rtsim.systems.view import Reason
 
 

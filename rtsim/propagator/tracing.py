@@ -15,11 +15,12 @@ from rtsim.propagator import machine as k
 from rtsim.propagator.layout import HANDLE, Form, Layout
 from rtsim.propagator.placement import Placements
 from rtsim.systems.context import Context
-from rtsim.systems.evaluation import SEED, TIME, Change, Effects, Evaluation, Node, Untraceable
+from rtsim.systems.evaluation import SEED, TIME, Change, Effects, Evaluation, Node
 from rtsim.systems.events import Phase
 from rtsim.systems.flatten import Found, Leaf, Wire
-from rtsim.systems.members import Action, place_of
+from rtsim.systems.resolved import Action, place_of
 from rtsim.systems.snapshot import left_unchanged
+from rtsim.systems.untraceable import Untraceable
 from rtsim.systems.view import Alarm
 
 T = TypeVar("T")

@@ -11,12 +11,15 @@ import numpy as np
 
 from rtsim.params.errors import ConfigError, suggest
 from rtsim.systems.debug import add_debug_records
-from rtsim.systems.evaluation import SEED, TIME, Change, Effects, Evaluation, Untraceable
+from rtsim.systems.delay_line import History
+from rtsim.systems.evaluation import SEED, TIME, Change, Effects, Evaluation
 from rtsim.systems.events import Phase
 from rtsim.systems.flatten import DEFAULT_STEP, Flat, Found, Leaf
-from rtsim.systems.members import Action, Port, duplicate
+from rtsim.systems.resolved import Action, Port
 from rtsim.systems.system import System
-from rtsim.systems.view import History, fill
+from rtsim.systems.untraceable import only_traced
+from rtsim.systems.values import duplicate
+from rtsim.systems.view import fill
 
 
 class SimulationFault(RuntimeError):
@@ -173,9 +176,8 @@ class Context:
     def _evaluating(self) -> Iterator[Evaluation]:
         """A loop of wires turns an evaluation to tracing, and its placeholders must not outlive one question."""
         try:
-            yield self._evaluation
-        except Untraceable as error:
-            raise error.as_error() from None
+            with only_traced():
+                yield self._evaluation
         finally:
             if self._evaluation.graph is not None:
                 self._evaluation = self.holding(self.values, self.time, self._evaluation.memo[SEED])._evaluation

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from rtsim.params.errors import ConfigError
+from rtsim.systems.delay_line import History
 from rtsim.systems.events import Phase
 from rtsim.systems.flatten import Flat, Found, Leaf
-from rtsim.systems.members import Action
+from rtsim.systems.resolved import Action
 from rtsim.systems.system import System
-from rtsim.systems.view import History, View
+from rtsim.systems.view import View
 
 FORMAT = 1
 

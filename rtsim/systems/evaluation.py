@@ -6,22 +6,20 @@ being computed gives placeholders, which `settle` replaces; a loop is algebraic 
 
 from __future__ import annotations
 
-import dis
-import traceback
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from rtsim.compiler import Graph, Sym, TraceError, array, trace, user_place
-from rtsim.compiler.errors import is_users_file
-from rtsim.compiler.overloads import NO_INDEX
-from rtsim.params.errors import NOWHERE, ConfigError, Place
-from rtsim.systems.events import Phase
+from rtsim.compiler import Graph, TraceError, array, trace, user_place
+from rtsim.params.errors import NOWHERE, ConfigError
+from rtsim.systems.delay_line import with_newest
 from rtsim.systems.flatten import Flat, Found, Leaf, Wire, size_mismatch
 from rtsim.systems.loops import Loops
-from rtsim.systems.members import FILLED, HEAD, RINGS, Action, Port, place_of
+from rtsim.systems.resolved import Action, place_of
+from rtsim.systems.untraceable import Untraceable, reason_for
+from rtsim.systems.values import by_state, shaped
 from rtsim.systems.view import Alarm, View
 
 T = TypeVar("T")
@@ -31,16 +29,6 @@ TIME: Node = ("time", "")
 SEED: Node = ("seed", "")
 # Pulls nested deeper than this are unwound and made from the top, so a long chain of models needs no deep stack.
 _MAX_DEPTH = 24
-
-
-class Untraceable(BaseException):
-    """A user's method did what has no compiled form. No `except Exception` in another model catches this."""
-
-    def __init__(self, leaf: Leaf, member: str, reason: str, place: Place) -> None:
-        self.leaf, self.member, self.reason, self.place = leaf, member, reason, place
-
-    def as_error(self) -> ConfigError:
-        return ConfigError(f"{self.leaf.title} cannot be traced: {self.reason}", self.place)
 
 
 class _TooDeep(BaseException):
@@ -62,12 +50,6 @@ class Change(NamedTuple):
 class Effects:
     changes: dict[str, Change]
     alarms: list[Alarm]
-
-
-def pushed(port: Port, head: Any, filled: Any, made: Any) -> tuple[Any, Any]:
-    """A delay line's head and count after a value was written at its head, and kept if `made`."""
-    head = head + made
-    return head * (head <= port.length), np.minimum(filled + made, port.length)
 
 
 class Evaluation:
@@ -181,7 +163,7 @@ class Evaluation:
         alarms: list[Alarm] = []
 
         def body() -> dict[str, Any]:
-            result = _by_state(action, action.function(leaf.system, View(self, leaf, None, action, dt, alarms)), states)
+            result = by_state(action, action.function(leaf.system, View(self, leaf, None, action, dt, alarms)), states)
             changes = {}
             for name in action.states:
                 port, value = states[name], result.get(name)
@@ -202,13 +184,8 @@ class Evaluation:
         """Make a handler's changes, which must be plain numbers or objects."""
         for name, (made, value) in changes.items():
             port, key = leaf.members.states[name], leaf.key(name)
-            if made and port.length:
-                line = self.values[key].copy()
-                line[RINGS + int(line[HEAD]) :: port.length + 1] = value
-                line[[HEAD, FILLED]] = pushed(port, line[HEAD], line[FILLED], 1.0)
-                value = line
             if made:
-                self.assign(("value", key), value)
+                self.assign(("value", key), with_newest(port, self.values[key], value) if port.length else value)
 
     def settle(self, values: Any) -> Any:
         """Traced values without placeholders. Raises ConfigError if there is an algebraic loop."""
@@ -229,7 +206,7 @@ class Evaluation:
                 raise
             if isinstance(error, NameError):
                 raise ConfigError(f"{error}; define or import it", place) from None
-            raise Untraceable(leaf, member, _reason(error), place) from None
+            raise Untraceable(leaf, member, reason_for(error), place) from None
 
     def go_round(self, found: Found) -> Any:
         """What an output gives to one of the things that it is itself waiting for."""
@@ -298,63 +275,6 @@ class Evaluation:
             self._active.clear()
 
 
-def _reason(error: Exception) -> str:
-    if isinstance(error, TraceError):
-        return error.problems[0].message
-    summary = f"{type(error).__name__}: {error}".removesuffix(": ")
-    if "only integers" in summary:
-        return NO_INDEX
-    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    if is_users_file(frame.f_code.co_filename) and dis.opname[frame.f_code.co_code[frame.f_lasti]] == "RAISE_VARARGS":
-        return f"it can raise {summary}; call c.fail(text, when=condition) in an event, or declare a @constraint"
-    return summary
-
-
 def unconnected(found: Found) -> ConfigError:
     name = found.key if found.leaf.path else f'"{found.key}" of {found.leaf.title}'
     return ConfigError(f"the input {name} is not connected; connect it, or fix it to a value", found.leaf.place)
-
-
-def _by_state(action: Action, result: Any, states: Mapping[str, Port]) -> Mapping[str, Any]:
-    names = action.states
-    if result is None and action.phase is Phase.DERIVATIVE:
-        raise ConfigError(f"{action.name} returns nothing; return the rate of change of {', '.join(names)}")
-    if result is not None and not names and action.phase is not Phase.PUBLISH:
-        raise ConfigError(f'{action.name} returns a value but names no state; name it in the decorator, as in ("x")')
-    if result is None or not names:
-        return {}
-    if len(names) == 1 and (states[names[0]].abstract or not isinstance(result, dict)):
-        return {names[0]: result}
-    if isinstance(result, dict):
-        if strays := [name for name in result if name not in names]:
-            raise ConfigError(f'{action.name} returns a value for "{strays[0]}"; name that state in its decorator')
-        return result
-    if not isinstance(result, tuple | list | np.ndarray) or len(result) != len(names):
-        raise ConfigError(f"{action.name} must return {len(names)} values; return a tuple for {', '.join(names)}")
-    return dict(zip(names, result, strict=True))
-
-
-def shaped(value: Any, port: Port, what: str) -> Any:
-    """What a method returned, as a vector of the port's size. One number stands for all."""
-    if port.abstract:
-        return port.read(value, f"the result of {what}")
-    if value is None:
-        raise ConfigError(f"{what} returns nothing; end every way through it with `return`")
-    try:
-        vector = array([value] if type(value) is Sym else value)
-    except (TypeError, ValueError):
-        vector = None
-    if vector is None or isinstance(value, str):
-        raise ConfigError(
-            f"{what} returns {type(value).__name__}, not a vector of numbers; "
-            "join vectors with np.hstack, or declare the port with a type, such as `object`"
-        )
-    if vector.ndim == 0 or type(value) is Sym:
-        return array([vector.item()] * (port.size or 1))
-    if vector.shape == port.shape:
-        return vector.reshape(-1)
-    if vector.size not in vector.shape or vector.size != (port.size or max(vector.size, 1)):
-        wanted = f"{port.size} values" if port.size else "a vector, or declare the matrix's shape as its size"
-        wanted = f"one of shape {port.shape}" if port.shape else wanted
-        raise ConfigError(f"{what} returns an array of shape {vector.shape}; return {wanted}")
-    return vector.reshape(-1)

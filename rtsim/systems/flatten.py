@@ -13,8 +13,9 @@ from rtsim.compiler.errors import is_users_file, user_place
 from rtsim.params import same_quantity
 from rtsim.params.errors import NOWHERE, ConfigError, Place, Problems, suggest
 from rtsim.systems.diagram import Diagram, Link
-from rtsim.systems.members import Members, Port, place_of
+from rtsim.systems.members import Members
 from rtsim.systems.ports import Input
+from rtsim.systems.resolved import Port, place_of
 from rtsim.systems.system import System
 
 MAX_NESTING = 64

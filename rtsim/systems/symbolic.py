@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -12,12 +11,13 @@ import numpy as np
 from rtsim.compiler import Graph, Sym, symbolic, to_sympy
 from rtsim.systems.context import Context
 from rtsim.systems.effects import read_method
-from rtsim.systems.evaluation import SEED, TIME, Evaluation, Untraceable
+from rtsim.systems.evaluation import SEED, TIME, Evaluation
 from rtsim.systems.events import Phase
 from rtsim.systems.flatten import Found, Leaf
-from rtsim.systems.members import Port
+from rtsim.systems.resolved import Port
 from rtsim.systems.snapshot import left_unchanged
 from rtsim.systems.system import System
+from rtsim.systems.untraceable import Untraceable, only_traced
 
 T = TypeVar("T")
 
@@ -50,14 +50,6 @@ class Symbolic(Evaluation):
         if reading.effect:
             raise Untraceable(leaf, member, *reading.effect)
         return super().call(leaf, member, source, left_unchanged(reading.shared)(body))
-
-
-@contextmanager
-def only_traced() -> Iterator[None]:
-    try:
-        yield
-    except Untraceable as error:
-        raise error.as_error() from None
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import reduce
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -13,9 +12,11 @@ import numpy as np
 from rtsim import compiler
 from rtsim.compiler import Sym, array, path_condition, symbolic
 from rtsim.params.errors import ConfigError, suggest
+from rtsim.systems.delay_line import History
 from rtsim.systems.events import Phase
 from rtsim.systems.flatten import Found, Kind, Leaf
-from rtsim.systems.members import FILLED, HEAD, RINGS, Action, Port, duplicate
+from rtsim.systems.resolved import Action
+from rtsim.systems.values import duplicate, scalar
 
 if TYPE_CHECKING:
     from rtsim.systems.evaluation import Evaluation, Node
@@ -49,11 +50,6 @@ def fill(text: Reason, values: Sequence[float]) -> str:
     return text.format(*map(_Short, values)) if len(values) else text
 
 
-def scalar(value: Any) -> Any:
-    """A number as NumPy's, so that it divides by zero and negates a comparison as a signal does."""
-    return value if type(value) is Sym else np.float64(value)
-
-
 def _own(value: Any) -> Any:
     """A copy of arrays, and of the plain containers around them, which a method may edit."""
     if type(value) in (list, tuple):
@@ -61,39 +57,6 @@ def _own(value: Any) -> Any:
     if type(value) is dict:
         return {key: _own(item) for key, item in value.items()}
     return value.copy() if isinstance(value, np.ndarray) else value
-
-
-@dataclass(frozen=True)
-class History:
-    """A delay line's values. Index 0 is the newest, -1 the oldest, and a signal past either end gives that end."""
-
-    port: Port
-    stored: Any
-    """Its numbers; in a compiled model, only the first of its slots."""
-
-    def __len__(self) -> int:
-        return self.port.length
-
-    def __iter__(self) -> Any:
-        return (self[age] for age in range(len(self)))
-
-    def _at(self, start: int, count: int, index: Any) -> Any:
-        if type(self.stored) is Sym:
-            return self.stored.graph.gather(self.stored.data + start, count, index)
-        ring = self.stored[start : start + count]
-        return symbolic(ring)[index] if type(index) is Sym else ring[int(index)]
-
-    def __getitem__(self, age: Any) -> Any:
-        if isinstance(age, slice):
-            return array([self[k] for k in range(len(self))[age]])
-        if isinstance(age, int) and age < 0:
-            age += len(self)
-        size = self.port.length + 1
-        age = np.fmax(np.fmin(np.floor(age), self._at(FILLED, 1, 0) - 1), 0.0)
-        index = self._at(HEAD, 1, 0) - 1 - age
-        index = index + size * (index < 0)
-        values = [self._at(RINGS + i * size, size, index) for i in range(self.port.size or 1)]
-        return scalar(values[0]) if len(values) == 1 else array(values).reshape(self.port.shape or -1)
 
 
 class View:
