@@ -14,12 +14,12 @@ import numpy as np
 from rtsim.models.contact_law import Spring
 from rtsim.models.contact_shapes import ContactShapes, Probe, Solid
 from rtsim.models.plant_tables import ContactSettings
-from rtsim.multibody.distance import length, signed_distance
+from rtsim.multibody.distance import signed_distance
 from rtsim.multibody.dynamics import Loads, add_load
 from rtsim.multibody.kinematics import Kinematics
 from rtsim.multibody.response import Response, unit_damper
 from rtsim.multibody.rotations import Array
-from rtsim.multibody.spatial import Scalar, Vector, add, cross, dot, scale, subtract, times, transpose, zeros
+from rtsim.multibody.spatial import Scalar, Vector, add, cross, dot, length, scale, subtract, times, transpose, zeros
 from rtsim.multibody.tree import Tree
 from rtsim.params.errors import ConfigError, Problem, listing
 

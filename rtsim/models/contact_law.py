@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rtsim.multibody.distance import choose, length
-from rtsim.multibody.spatial import Scalar, Vector, scale
+from rtsim.multibody.spatial import Scalar, Vector, choose, length, scale
 
 FINEST_STEP = 1e-3
 """Defaults get no stiffer at shorter steps than this, so that results converge as the step is cut."""

@@ -15,9 +15,8 @@ import numpy as np
 
 from rtsim.models.contact_law import Spring
 from rtsim.models.plant_tables import JointSettings, PlantTables
-from rtsim.multibody.distance import choose
 from rtsim.multibody.response import Response
-from rtsim.multibody.spatial import Scalar, Vector, zeros
+from rtsim.multibody.spatial import Scalar, Vector, choose, zeros
 from rtsim.multibody.tree import Body, Tree
 from rtsim.params.errors import Problem
 

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rtsim.compiler import array
 from rtsim.models.sensor import ORIENTATION, Channel, Sensor, vector
 from rtsim.models.wiring import Wiring, frame_port
-from rtsim.multibody.rotations import quaternion_product, rotation_from_quaternion
+from rtsim.multibody.rotations import quaternion_from_rotation_vector, quaternion_product, rotation_from_quaternion
 from rtsim.params import Param
 from rtsim.params.errors import ConfigError, suggest
 from rtsim.systems import View
@@ -61,11 +60,11 @@ class Imu(FrameSensor):
         in_frame = {"gyro": truth["body_angular_velocity"], "accel": truth["specific_force"], "mag": field_F}
         readings = {name: self.distort(c, name, value) for name, value in in_frame.items()}
         if self.given("misalignment"):
-            q_FS = _quaternion_from_rotation_vector(c.misalignment)
+            q_FS = quaternion_from_rotation_vector(c.misalignment)
             readings = {name: rotation_from_quaternion(q_FS).T @ value for name, value in readings.items()}
             q_WS = quaternion_product(q_WS, q_FS)
         if self.given("orientation_noise"):
-            q_WS = quaternion_product(q_WS, _quaternion_from_rotation_vector(c.orientation_noise * c.normal(3)))
+            q_WS = quaternion_product(q_WS, quaternion_from_rotation_vector(c.orientation_noise * c.normal(3)))
         return {name: self.digitize(c, name, value) for name, value in readings.items()} | {"orientation": q_WS}
 
 
@@ -111,8 +110,3 @@ class Touch(FrameSensor):
     def measure(self, c: View, truth: Mapping[str, Any]) -> dict[str, Any]:
         force = self.reading(c, "force", rotation_from_quaternion(truth["orientation"]).T @ truth["force"])
         return {"force": force, "touching": np.where(force @ force > c.threshold**2, 1.0, 0.0)}
-
-
-def _quaternion_from_rotation_vector(turn: Any) -> Any:
-    angle = np.sqrt(turn @ turn + 1e-300)  # never zero, so that no turn needs no branch
-    return array([*(turn * (np.sin(angle / 2) / angle)), np.cos(angle / 2)])

@@ -7,11 +7,10 @@ from functools import reduce
 
 from rtsim.models.contact import Touch, loads_of
 from rtsim.models.plant_mechanism import Mechanism
-from rtsim.models.plant_prescribed import elements
 from rtsim.multibody.dynamics import Dynamics, Loads, add_load
 from rtsim.multibody.kinematics import Motion
 from rtsim.multibody.loops import Constraints
-from rtsim.multibody.spatial import RigidInertia, Vector, add, cross, scale, subtract, zeros
+from rtsim.multibody.spatial import RigidInertia, Vector, add, cross, elements, scale, subtract, zeros
 from rtsim.systems import View
 
 

@@ -12,20 +12,18 @@ from rtsim.compiler import array
 from rtsim.models.contact import loads_of
 from rtsim.models.plant_mechanism import Mechanism
 from rtsim.models.plant_motion import Equations
-from rtsim.models.plant_prescribed import PER_TIME, elements
-from rtsim.models.plant_scene import unit_of
+from rtsim.models.plant_prescribed import PER_TIME
 from rtsim.models.plant_tables import ORDERS
-from rtsim.multibody.distance import TINY
 from rtsim.multibody.rotations import quaternion_from_rotation
-from rtsim.multibody.spatial import MASSLESS, Shift, Vector, add, is_zero, scale, times, zeros
+from rtsim.multibody.spatial import MASSLESS, TINY, Shift, Vector, add, elements, is_zero, scale, times, zeros
 from rtsim.systems import Input, Output, View
+from rtsim.systems.signal import XYZ, XYZW
 
 Ports = dict[str, Input | Output]
 JOINT_OUTPUTS = (*ORDERS, "effort")
 _EFFORT = {"rad": "N*m", "m": "N", "": ""}
-_XYZ, _QUATERNION = ("x", "y", "z"), ("x", "y", "z", "w")
-_POSITION_LABELS = {"ball": _QUATERNION, "free": (*_XYZ, "qx", "qy", "qz", "qw"), "planar": ("x", "y", "angle")}
-_VELOCITY_LABELS = {"ball": _XYZ, "free": (*_XYZ, "rx", "ry", "rz"), "planar": ("x", "y", "angle")}
+_POSITION_LABELS = {"ball": XYZW, "free": (*XYZ, "qx", "qy", "qz", "qw"), "planar": ("x", "y", "angle")}
+_VELOCITY_LABELS = {"ball": XYZ, "free": (*XYZ, "rx", "ry", "rz"), "planar": ("x", "y", "angle")}
 
 
 def _output(compute: Callable[[View], Vector], size: Any, unit: str = "") -> Output:
@@ -58,7 +56,7 @@ class PlantPorts:
     def _whole(self, _: str) -> Ports:
         state, tree = self._equations.state, self._tree
         ports: Ports = {"energy": _output(lambda c: [c.cached(state).energy()], 1, "J")}
-        ports["gravity"] = Input(_XYZ, "m/s^2", summing=True)
+        ports["gravity"] = Input(XYZ, "m/s^2", summing=True)
         if tree.nv:
             ports["q"] = _output(lambda c: c.cached(state).q, tree.nq)
             ports["v"] = _output(lambda c: c.cached(state).v, tree.nv)
@@ -66,7 +64,7 @@ class PlantPorts:
 
     def _joint(self, name: str) -> Ports:
         equations, joint, at = self._equations, self._tree.scene.joints[name], self._tree.coordinates[name]
-        unit, size = unit_of(joint), _VELOCITY_LABELS.get(joint.type, len(at.v))
+        unit, size = joint.unit, _VELOCITY_LABELS.get(joint.type, len(at.v))
         prescribed = () if joint.mimic else self._mechanism.prescribed
 
         def position(c: View) -> Vector:
@@ -117,22 +115,20 @@ class PlantPorts:
             return list(quaternion_from_rotation(c.cached(state).frame_pose(name)[1]))
 
         return {
-            "position": _output(lambda c: c.cached(state).position(body, point), _XYZ, "m"),
-            "orientation": _output(orientation, _QUATERNION),
-            "linear_velocity": _output(lambda c: c.cached(state).linear_velocity(body, point), _XYZ, "m/s"),
-            "angular_velocity": _output(lambda c: c.cached(state).angular_velocity(body), _XYZ, "rad/s"),
-            "body_angular_velocity": _output(
-                lambda c: times(R_FB, c.cached(state).velocities[body][3:]), _XYZ, "rad/s"
-            ),
-            "specific_force": _output(specific_force, _XYZ, "m/s^2"),
-            "contact_force": _output(lambda c: contact(c)[:3], _XYZ, "N"),
-            "contact_torque": _output(lambda c: contact(c)[3:], _XYZ, "N*m"),
-            "joint_force": _output(lambda c: reaction(c)[:3], _XYZ, "N"),
-            "joint_torque": _output(lambda c: reaction(c)[3:], _XYZ, "N*m"),
-            "center_of_mass": _output(center_of_mass, _XYZ, "m"),
-            "force": Input(_XYZ, "N", summing=True),
-            "torque": Input(_XYZ, "N*m", summing=True),
-            "gravity": Input(_XYZ, "m/s^2", summing=True),
+            "position": _output(lambda c: c.cached(state).position(body, point), XYZ, "m"),
+            "orientation": _output(orientation, XYZW),
+            "linear_velocity": _output(lambda c: c.cached(state).linear_velocity(body, point), XYZ, "m/s"),
+            "angular_velocity": _output(lambda c: c.cached(state).angular_velocity(body), XYZ, "rad/s"),
+            "body_angular_velocity": _output(lambda c: times(R_FB, c.cached(state).velocities[body][3:]), XYZ, "rad/s"),
+            "specific_force": _output(specific_force, XYZ, "m/s^2"),
+            "contact_force": _output(lambda c: contact(c)[:3], XYZ, "N"),
+            "contact_torque": _output(lambda c: contact(c)[3:], XYZ, "N*m"),
+            "joint_force": _output(lambda c: reaction(c)[:3], XYZ, "N"),
+            "joint_torque": _output(lambda c: reaction(c)[3:], XYZ, "N*m"),
+            "center_of_mass": _output(center_of_mass, XYZ, "m"),
+            "force": Input(XYZ, "N", summing=True),
+            "torque": Input(XYZ, "N*m", summing=True),
+            "gravity": Input(XYZ, "m/s^2", summing=True),
         }
 
     def _contact(self, name: str) -> Ports:
@@ -140,4 +136,4 @@ class PlantPorts:
             touches = c.cached(self._equations.contact)[0]
             return reduce(add, (touch.force for touch in touches if name in (touch.link, touch.frame)), zeros(3))
 
-        return {"force": _output(force, _XYZ, "N")}
+        return {"force": _output(force, XYZ, "N")}

@@ -14,10 +14,8 @@ from typing import Any
 import numpy as np
 
 from rtsim.compiler import array
-from rtsim.models.plant_scene import unit_of
 from rtsim.models.plant_tables import ORDERS, JointSettings, PrescribedSettings
-from rtsim.multibody.distance import choose
-from rtsim.multibody.spatial import Vector
+from rtsim.multibody.spatial import Vector, choose, elements
 from rtsim.multibody.tree import Tree
 from rtsim.params import Param
 from rtsim.params.errors import ConfigError, Place
@@ -25,11 +23,6 @@ from rtsim.params.table import Entry
 from rtsim.systems import Input, Member, State, View, update
 
 PER_TIME = ("", "/s", "/s^2")
-
-
-def elements(value: Any) -> Vector:
-    """A port's value, scalar or not, as a list."""
-    return list(value.tolist()) if np.ndim(value) else [value]
 
 
 class Prescription:
@@ -43,7 +36,7 @@ class Prescription:
         if settings.given("position") and not set(self.dofs) <= tree.single_axes.keys():
             message = "the axes of a ball or free joint have no positions; prescribe their velocity, or use a gimbal"
             raise ConfigError(message, settings.place("position"))
-        self._tree, self._settings, self._unit = tree, settings, unit_of(tree.scene.joints[name])
+        self._tree, self._settings, self._unit = tree, settings, tree.scene.joints[name].unit
         self._ports = {i: f"joint.{name}.prescribed_{order}" for i, order in enumerate(ORDERS) if settings.given(order)}
         for order in self._ports:
             key = ORDERS[order]

@@ -24,12 +24,6 @@ def robots(tables: PlantTables) -> dict[str, tuple[Described, str]]:
     return {"": (tables.plant, ""), **more}
 
 
-def unit_of(joint: Joint) -> str:
-    """That of its position: "rad" or "m", or "" if it both turns and slides."""
-    types = {part.type for part in joint.chain() if isinstance(part, Joint)}
-    return "m" if types == {"prismatic"} else "" if types & {"prismatic", "free"} else "rad"
-
-
 def build_scene(tables: PlantTables, scenes: Mapping[str, Scene], extra_frames: Iterable[Frame] = ()) -> Scene:
     """`scenes` holds those of `robots(tables)` that have one. `extra_frames` belong to the main robot."""
     scene, problems = Scene(name=scenes[""].name if "" in scenes else ""), Problems()
@@ -136,7 +130,7 @@ def _changed_joint(joint: Joint, settings: PartSettings, **changes: Any) -> Join
     if settings.child_offset:
         changes["child_pose"] = settings.child_offset.pose
     joint = replace(joint, **changes, place=settings.place() if changes else joint.place)
-    unit = unit_of(joint)
+    unit = joint.unit
     values = {
         key: settings.value_in(key, _UNITS[unit][key]) if unit else getattr(settings, key)
         for key in ("damping", "friction", "armature")

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from rtsim.models.end_stops import stopped_axes
-from rtsim.models.plant_scene import robots, unit_of
+from rtsim.models.plant_scene import robots
 from rtsim.models.plant_tables import JointSettings, PlantTables
 from rtsim.multibody.kinematics import normalized, quaternions
 from rtsim.multibody.loops import Loop, close_positions, close_velocities
@@ -72,7 +72,7 @@ class Start:
         if name not in tree.joint_names:
             cause = f'mimics "{joint.mimic.joint}"; set that one' if joint.mimic else "is fixed; leave this out"
             raise ConfigError(f"the joint {cause}", settings.place(given[0]))
-        at, unit = tree.coordinates[name], unit_of(joint)
+        at, unit = tree.coordinates[name], joint.unit
         for key, target, where, noted in (
             ("position", self.q, at.q, self.placed),
             ("velocity", self.v, at.v, self._moving),

@@ -14,12 +14,11 @@ from rtsim.models.plant import Plant
 from rtsim.models.plant_mechanism import Mechanism
 from rtsim.models.plant_motion import Equations
 from rtsim.models.plant_ports import JOINT_OUTPUTS, PlantPorts
-from rtsim.models.plant_prescribed import elements
 from rtsim.models.plant_tables import PlantTables
-from rtsim.multibody.distance import length
 from rtsim.multibody.kinematics import normalized, quaternions
 from rtsim.multibody.response import unit_damper
 from rtsim.multibody.scene import Scene
+from rtsim.multibody.spatial import elements, length
 from rtsim.params import Param
 from rtsim.params.errors import ConfigError, suggest
 from rtsim.systems import (

@@ -14,9 +14,8 @@ import numpy as np
 
 from rtsim.params import Param
 from rtsim.systems import DelayLine, Input, Member, State, System, View, before_step, sample
-from rtsim.systems.signal import Signal
+from rtsim.systems.signal import XYZ, XYZW, Signal
 
-XYZ, XYZW = ("x", "y", "z"), ("x", "y", "z", "w")
 MAX_DELAY_S = 10.0
 
 

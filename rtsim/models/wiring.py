@@ -50,7 +50,7 @@ class OnJoint(System):
         if joint.nv != 1:
             message = f'"{joint.name}" is a {joint.type} joint, with {joint.nv} axes; name a joint with one axis'
             raise ConfigError(message, self.place("joint"))
-        self._slides = any(isinstance(step, Joint) and step.type == "prismatic" for step in joint.chain())
+        self._slides = joint.unit == "m"
         OnJoint.check(self)
         return joint
 

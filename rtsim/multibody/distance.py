@@ -8,21 +8,9 @@ from itertools import pairwise
 import numpy as np
 
 from rtsim.multibody.parts import Geometry
-from rtsim.multibody.spatial import Scalar, Vector, dot, scale, subtract
+from rtsim.multibody.spatial import Scalar, Vector, choose, dot, length, scale, subtract
 
 SOLIDS = ("box", "sphere", "capsule", "cylinder", "cone")
-TINY = 1e-30
-"""Added under a root, so that the length of a zero vector can be divided by, and differentiated."""
-
-
-def length(vector: Vector) -> Scalar:
-    return np.sqrt(dot(vector, vector, TINY))
-
-
-def choose(condition: Scalar, a: Scalar, b: Scalar) -> Scalar:
-    """np.where for scalars: it never gives an array."""
-    chosen = np.where(condition, a, b)
-    return chosen.item() if isinstance(chosen, np.ndarray) else chosen
 
 
 def radii(geometry: Geometry) -> tuple[float, float]:

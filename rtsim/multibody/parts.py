@@ -282,6 +282,12 @@ class Joint:
     def nv(self) -> int:
         return sum(_SIMPLE[step.type][1] for step in self.chain() if isinstance(step, Joint))
 
+    @property
+    def unit(self) -> str:
+        """That of its position: "rad" or "m", or "" if it both turns and slides."""
+        types = {step.type for step in self.chain() if isinstance(step, Joint)}
+        return "m" if types == {"prismatic"} else "" if types & {"prismatic", "free"} else "rad"
+
     def motion(self, position: Any) -> Pose:
         """The moving frame in the joint's fixed frame."""
         rest = numbers(position, self.nq, f'the position of joint "{self.name}"')

@@ -70,6 +70,12 @@ def quaternion_from_rotation(R: Any) -> Array:
     return unit
 
 
+def quaternion_from_rotation_vector(turn: Any) -> Array:
+    """A turn about this vector, by its length."""
+    angle = np.sqrt(turn @ turn + 1e-300)  # never zero, so that no turn needs no branch
+    return array([*(turn * (np.sin(angle / 2) / angle)), np.cos(angle / 2)])
+
+
 def quaternion_product(a: Any, b: Any) -> Array:
     """q_AC from q_AB and q_BC."""
     ax, ay, az, aw = a

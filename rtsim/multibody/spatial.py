@@ -13,10 +13,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 Scalar = Any
 Vector = list[Scalar]
 Matrix = list[list[Scalar]]
 
+TINY = 1e-30
+"""Added under a root, so that the length of a zero vector can be divided by, and differentiated."""
 _ACROSS = ((1, 2), (2, 0), (0, 1))
 """The two other axes, in right-handed order."""
 
@@ -51,6 +55,21 @@ def dot(a: Sequence[Scalar], b: Sequence[Scalar], start: Scalar = 0.0) -> Scalar
 def cross(a: Sequence[Scalar], b: Sequence[Scalar], start: Sequence[Scalar] = (0.0, 0.0, 0.0)) -> Vector:
     """start + a x b, in an order that fuses into multiply-adds."""
     return [start[k] + a[i] * b[j] - a[j] * b[i] for k, (i, j) in enumerate(_ACROSS)]
+
+
+def length(vector: Vector) -> Scalar:
+    return np.sqrt(dot(vector, vector, TINY))
+
+
+def choose(condition: Scalar, a: Scalar, b: Scalar) -> Scalar:
+    """np.where for scalars: it never gives an array."""
+    chosen = np.where(condition, a, b)
+    return chosen.item() if isinstance(chosen, np.ndarray) else chosen
+
+
+def elements(value: Any) -> Vector:
+    """A port's value, scalar or not, as a list."""
+    return list(value.tolist()) if np.ndim(value) else [value]
 
 
 def transpose(M: Sequence[Sequence[Scalar]]) -> Matrix:

@@ -14,7 +14,8 @@ import numpy as np
 from rtsim.compiler import MachineCode
 from rtsim.params.errors import ConfigError, suggest
 from rtsim.propagator import machine as k
-from rtsim.propagator.faults import Fault, Injector
+from rtsim.propagator.faults import Fault
+from rtsim.propagator.injector import Injector
 from rtsim.propagator.layout import HANDLE, Region
 from rtsim.propagator.machine import Floats, Machine, Words
 from rtsim.propagator.python_models import PythonModels

@@ -8,86 +8,48 @@ from __future__ import annotations
 
 import ctypes
 import threading
-import traceback
 from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from rtsim.compiler.errors import is_users_file
 from rtsim.native import queue
 from rtsim.native.queue import Record
 from rtsim.params.errors import ConfigError
 from rtsim.propagator import exchange
 from rtsim.propagator import machine as k
-from rtsim.propagator.assembly import must_stay_finite, prefix_of
+from rtsim.propagator.assembly import must_stay_finite
 from rtsim.propagator.jobs import Job, Task
-from rtsim.propagator.layout import HANDLE, Form, Region
-from rtsim.propagator.machine import Floats, Machine, Words
+from rtsim.propagator.layout import Region
+from rtsim.propagator.machine import Machine, Words
 from rtsim.propagator.placement import BESIDE_PHASES
+from rtsim.propagator.python_calls import PythonCalls
+from rtsim.propagator.python_copy import Copy, clipped, describe, messages, sized
 from rtsim.propagator.tracing import Call
 from rtsim.systems.context import Context
-from rtsim.systems.effects import read_method
-from rtsim.systems.evaluation import Effects, Evaluation, Node
 from rtsim.systems.events import Phase
-from rtsim.systems.flatten import Found, Leaf
+from rtsim.systems.flatten import Leaf
 from rtsim.systems.values import duplicate
-from rtsim.systems.view import fill
 
-_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_double), ctypes.POINTER(ctypes.c_double))
 _SERVE = ctypes.CFUNCTYPE(None, ctypes.c_int64)
 _QUEUE_BYTES = 1 << 20
-
-
-class _Copy(Evaluation):
-    """Models on a copy of their inputs. Only objects still travel along wires."""
-
-    def __init__(self, context: Context, values: Mapping[str, Any]) -> None:
-        super().__init__(context.flat, values)
-        self._seen: dict[Node, bytes] = {}
-        self._steady: dict[str, bool] = {}
-
-    def unpack(self, forms: Mapping[Node, Form], numbers: Floats, objects: Mapping[int, Any]) -> None:
-        at = 0
-        for node, form in forms.items():
-            part, at = numbers[at : at + form.size], at + form.size
-            if self._seen.get(node) != part.tobytes() or (node[0] == "input" and node not in self.memo):
-                self._seen[node] = part.tobytes()
-                self.assign(node, objects.get(int(part[0])) if form == HANDLE else form.decode(part))
-
-    def compute_input(self, found: Found) -> Any:
-        if not found.port.abstract:
-            raise ConfigError(f"{found.key} is read by a name that is made up as it runs; write c.{found.port.name}")
-        return super().compute_input(found)
-
-    def compute_output(self, found: Found) -> Any:
-        """One that may read a port, a clock or its own attributes is computed again whenever time moves."""
-        if found.key not in self._steady:
-            self._steady[found.key] = read_method(found.port.function, found.leaf.system).steady
-        if not self._steady[found.key]:
-            self.read_time(("output", found.key))
-        return super().compute_output(found)
-
-    def go_round(self, found: Found) -> Any:
-        raise ConfigError(f"{found.key} is in an algebraic loop; put a state in the loop")
 
 
 class PythonModels:
     def __init__(
         self, machine: Machine, context: Context, jobs: list[Job], calls: list[Call], handles: Mapping[int, str]
     ) -> None:
-        self._machine, self._context, self._jobs, self._calls, self._handles = machine, context, jobs, calls, handles
+        self._machine, self._context, self._jobs, self._handles = machine, context, jobs, handles
         self.error: BaseException | None = None
         """The exception behind the latest fault."""
         largest = max(
             [0, *(sum(form.size for form in job.forms.values()) + job.live.stop - job.live.start for job in jobs)]
         )
         self._requests, self._results = (queue.make_queue(max(_QUEUE_BYTES, 512 * largest)) for _ in range(2))
-        self._callbacks = _CALLBACK(self._called), _SERVE(self._serve)
-        callback, self._serve_address = (ctypes.cast(f, ctypes.c_void_p).value or 0 for f in self._callbacks)
-        machine.mem[k.CALLBACK] = callback
-        machine.plan[k.SERVE] = self._serve_address
+        self._inside = PythonCalls(machine, context, calls, self._failed)
+        self._callback = _SERVE(self._serve)
+        machine.plan[k.SERVE] = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
         self._attach(k.REQUESTS, self._requests)
         self._attach(k.RESULTS, self._results)
         self._journal: Words | None = None
@@ -159,86 +121,31 @@ class PythonModels:
     def save(self) -> Any:
         """The objects and states that Python keeps, for `restore`."""
         values = {key: duplicate(value) for key, value in self._beside.values.items()}
-        objects = {handle: duplicate(value) for handle, value in self._objects.items()}
-        return objects, duplicate(self._recent), values, dict(self._last_ns)
+        return *self._inside.save(), values, dict(self._last_ns)
 
     def restore(self, saved: Any) -> None:
         objects, recent, values, last_ns = saved
         with self._lock:
-            self._objects: dict[int, Any] = {handle: duplicate(value) for handle, value in objects.items()}
-            self._recent: dict[str, deque[int]] = duplicate(recent)
-            self._next_handle = max(objects, default=0) + 1
-            self._inside = _Copy(self._context, self._context.values)
-            self._beside = _Copy(self._context, {key: duplicate(value) for key, value in values.items()})
+            self._inside.restore(objects, recent)
+            self._beside = Copy(self._context, {key: duplicate(value) for key, value in values.items()})
             self._last_ns = dict(last_ns)
 
     def abstract_states(self, regions: Mapping[str, Region]) -> dict[str, Any]:
         states = {}
         for leaf in self._context.flat.leaves.values():
             for key in [leaf.key(name) for name, port in leaf.members.states.items() if port.abstract]:
-                inside = key in regions
-                value = self._objects[int(self._machine.mem[regions[key].slot])] if inside else self._beside.values[key]
-                states[key] = duplicate(value)
+                if key in regions:
+                    states[key] = duplicate(self._inside.objects[int(self._machine.mem[regions[key].slot])])
+                else:
+                    states[key] = duplicate(self._beside.values[key])
         return states
 
     def _attach(self, slot: int, words: Words) -> None:
         self._machine.plan[slot : slot + 2] = words.ctypes.data, len(words)
 
-    def _called(self, arguments: Any, results: Any) -> None:
-        call = self._calls[int(arguments[0])]
-        out = np.ctypeslib.as_array(results, (call.results,))
-        out[:] = 0.0
-        try:
-            count = sum(form.size for form in call.forms.values())
-            self._inside.unpack(call.forms, np.array(arguments[1 : 1 + count]), self._objects)
-            out[:] = self._compute(call)
-        except BaseException as error:
-            self._latch(k.FAULT, self._describe(call.leaf, error))
-
-    def _compute(self, call: Call) -> Any:
-        leaf, member = call.leaf, call.member
-        if isinstance(member, Found):
-            known = ("output", member.key) in self._inside.memo and member.key + "()" in self._recent
-            value = self._inside.read(member)
-            if member.port.abstract:
-                return self._recent[member.key + "()"][-1] if known else self._handle(leaf, member.key + "()", value)
-            return _sized(member, value, call.results)
-        effects = self._inside.run(leaf, member, call.dt)
-        for status, text in _messages(leaf, effects):
-            self._latch(status, text)
-        numbers = [0.0]
-        for name, (made, value) in effects.changes.items():
-            abstract = made and leaf.members.states[name].abstract
-            numbers += [made, *([self._handle(leaf, leaf.key(name), value)] if abstract else value)]
-        return numbers
-
-    def _handle(self, leaf: Leaf, key: str, value: Any) -> int:
-        """A number that stands for an object in memory. Enough are kept for all the handlers of one phase."""
-        recent = self._recent.setdefault(key, deque())
-        if len(recent) > len(leaf.members.actions):
-            del self._objects[recent.popleft()]
-        recent.append(self._next_handle)
-        self._objects[self._next_handle] = value
-        self._next_handle += 1
-        return recent[-1]
-
-    def _latch(self, status: int, text: str) -> None:
-        mem, words, plan = self._machine
-        if status > max(mem[k.STATUS], mem[k.PYTHON_STATUS]):
-            data = _clipped(text)
-            words[plan[k.TEXT]] = len(data)
-            mem[plan[k.TEXT] + 1 :].view(np.uint8)[: len(data)] = np.frombuffer(data, np.uint8)
-            mem[k.PYTHON_STATUS] = status
-
-    def _describe(self, leaf: Leaf, error: BaseException) -> str:
+    def _failed(self, leaf: Leaf, error: BaseException) -> str:
         self.error = error
-        if isinstance(error, ConfigError):
-            return f"{leaf.title}: {error}"
-        frames = traceback.extract_tb(error.__traceback__)
-        first = next((i for i, frame in enumerate(frames) if is_users_file(frame.filename)), 0)
-        lines = "".join(traceback.format_list(frames[first:]))
-        summary = "".join(traceback.format_exception_only(error)).strip()
-        return f"{leaf.title} raised {summary}\nTraceback (most recent call last):\n{lines}{summary}"
+        return describe(leaf, error)
 
     def _work(self) -> None:
         periods = [job.clock.period_ns / 1e9 for job in self._jobs if job.phase is Phase.DISCRETE]
@@ -260,7 +167,7 @@ class PythonModels:
                     else:
                         self._run(job.tasks)
             except BaseException as error:
-                self._send(k.FAULT, self._describe(self._running, error))
+                self._send(k.FAULT, self._failed(self._running, error))
             self._waiting.popleft()
 
     def _update(self, job: Job, request: Record) -> None:
@@ -274,7 +181,7 @@ class PythonModels:
         numbers = []
         for found, size in zip(job.results, job.sizes, strict=True):
             self._running = found.leaf
-            numbers.extend(_sized(found, self._beside.read(found), size))
+            numbers.extend(sized(found, self._beside.read(found), size))
         result = Record(exchange.RESULT, request.source, 0, now + period, 0, np.array(numbers, float).tobytes())
         queue.put(self._results, result)
 
@@ -283,7 +190,7 @@ class PythonModels:
         for leaf, action, _, dt in tasks:
             self._running = leaf
             effects = self._beside.run(leaf, action, dt)
-            for status, text in _messages(leaf, effects):
+            for status, text in messages(leaf, effects):
                 self._send(status, text)
             for name, (_, value) in effects.changes.items():
                 if must_stay_finite(leaf.members.states[name], action.phase) and not np.isfinite(value).all():
@@ -293,22 +200,4 @@ class PythonModels:
             self._beside.apply(leaf, changes)
 
     def _send(self, status: int, text: str) -> None:
-        queue.put(self._results, Record(exchange.MESSAGE, 0, 0, 0, status, _clipped(text)))
-
-
-def _messages(leaf: Leaf, effects: Effects) -> list[tuple[int, str]]:
-    return [
-        (k.FAULT, prefix_of(leaf) + fill(text, values)) if fault else (k.STOPPED, fill(text, values))
-        for fault, text, _, values in effects.alarms
-    ]
-
-
-def _sized(found: Found, value: Any, size: int) -> Any:
-    if len(value) != size:
-        raise ConfigError(f"{found.key} had size {size} at the start and now has size {len(value)}; keep it the same")
-    return value
-
-
-def _clipped(text: str) -> bytes:
-    data, half = text.encode(errors="replace"), exchange.TEXT_BYTES // 2
-    return data if len(data) <= 2 * half else data[: half - 5] + b"\n...\n" + data[-half:]
+        queue.put(self._results, Record(exchange.MESSAGE, 0, 0, 0, status, clipped(text)))

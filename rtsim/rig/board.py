@@ -6,7 +6,6 @@ So wires are only noted until every signal is known, and `finish` then connects 
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
@@ -17,10 +16,9 @@ from rtsim.params.text import show
 from rtsim.rig.relays import Join
 from rtsim.systems import Diagram, External, System
 from rtsim.systems.members import Members
-from rtsim.systems.signal import Signal
+from rtsim.systems.signal import Signal, split_element
 
 PLANT = "plant"
-_ELEMENT = re.compile(r"(.+)(\[\d+\]|\.[^.]+)")
 
 
 class Wire(NamedTuple):
@@ -37,7 +35,7 @@ def names_signal(value: Any) -> bool:
 
 def whole_of(name: str) -> str:
     """The signal that a name would be an element of."""
-    return _ELEMENT.sub(r"\1", name)
+    return split_element(name)[0]
 
 
 class Board:
@@ -101,16 +99,15 @@ class Board:
 
     def path_of(self, name: str, place: Place) -> str:
         """The port behind a signal's name, which may end in an element's index or label."""
-        element = _ELEMENT.fullmatch(name)
+        whole, element = split_element(name)
         if name in self.paths:
             return self.paths[name]
-        if element and element[1] in self.paths and element[2].startswith("["):
-            return self.paths[element[1]] + element[2]
-        if element and element[1] in self.signals and element[2][1:] in self.signals[element[1]].labels:
-            return self.paths[element[1]] + element[2]
+        labels = self.signals[whole].labels if whole in self.signals else ()
+        if whole in self.paths and (isinstance(element, int) or element in labels):
+            return self.paths[whole] + name.removeprefix(whole)
         offered: Iterable[str] = ()
         if plant := self.members.get(PLANT):
-            if plant.port(plant.outputs, name) or (element and plant.port(plant.outputs, element[1])):
+            if plant.port(plant.outputs, name) or plant.port(plant.outputs, whole):
                 return f"{PLANT}.{name}"
             offered = plant.system.offered_ports()
         raise ConfigError(f'there is no signal "{name}"; {suggest(name, {*self.signals, *offered})}', place)

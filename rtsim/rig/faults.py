@@ -5,7 +5,8 @@ from __future__ import annotations
 from rtsim.params import Table
 from rtsim.params.errors import Problems
 from rtsim.propagator import Program
-from rtsim.propagator.faults import Fault, LinkTarget, MotorTarget
+from rtsim.propagator.faults import Fault
+from rtsim.propagator.injector import LinkTarget, MotorTarget
 from rtsim.rig.assembly import Assembly
 from rtsim.rig.entries import named_tables
 

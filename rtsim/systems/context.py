@@ -90,7 +90,7 @@ class Context:
 
     def copy(self) -> Context:
         """A context that starts the same, and changes apart from this one."""
-        return self.holding({key: duplicate(value) for key, value in self.values.items()}, self.time)
+        return self.holding({key: duplicate(value) for key, value in self.values.items()}, self.time, self._seed)
 
     __copy__ = copy
 
@@ -107,7 +107,7 @@ class Context:
             leaf.key(n) for leaf in fresh.flat.leaves.values() for n, port in leaf.members.states.items() if port.length
         ]
         resized = {key: fresh.values[key] for key in lines if len(fresh.values[key]) != len(other.values[key])}
-        return fresh.holding({**other.values, **resized}, self.time)
+        return fresh.holding({**other.values, **resized}, self.time, self._seed)
 
     def holding(self, values: Mapping[str, Any], time: float, seed: float = 0.0) -> Context:
         """A context of the same system, with these as its `values`."""
@@ -162,6 +162,10 @@ class Context:
             self._evaluation.apply(leaf, effects.changes)
         return fill(alarms[0].text, alarms[0].values) if alarms else None
 
+    @property
+    def _seed(self) -> float:
+        return float(self._evaluation.read_seed())
+
     def _actions(self) -> list[tuple[Leaf, Action]]:
         return [(leaf, action) for leaf in self.flat.leaves.values() for action in leaf.members.actions]
 
@@ -180,4 +184,4 @@ class Context:
                 yield self._evaluation
         finally:
             if self._evaluation.graph is not None:
-                self._evaluation = self.holding(self.values, self.time, self._evaluation.memo[SEED])._evaluation
+                self._evaluation = self.holding(self.values, self.time, self._seed)._evaluation

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,13 +15,13 @@ from rtsim.systems.diagram import Diagram, Link
 from rtsim.systems.members import Members
 from rtsim.systems.ports import Input
 from rtsim.systems.resolved import Port, place_of
+from rtsim.systems.signal import element_index, split_element
 from rtsim.systems.system import System
 
 MAX_NESTING = 64
 DEFAULT_STEP = 1e-3
 Kind = Literal["output", "input", "state", "parameter"]
 KINDS: tuple[Kind, ...] = ("output", "input", "state", "parameter")
-_INDEXED = re.compile(r"(.+)\[(\d{1,9})\]")
 
 
 def join(path: str, name: str) -> str:
@@ -58,16 +57,13 @@ class Leaf:
         return join(self.path, name)
 
     def find(self, name: str, kinds: tuple[Kind, ...]) -> Found | None:
-        """A member, or one element of it, as "x[2]" or "x.label"."""
+        """A member, or one element of it, as "x[2]", "x[label]" or "x.label"."""
         if found := self._whole(name, kinds):
             return found
-        indexed = _INDEXED.fullmatch(name)
-        whole, element = indexed.groups() if indexed else name.rpartition(".")[::2]
+        whole, element = split_element(name)
         if (found := self._whole(whole, kinds)) and not found.port.abstract and not found.port.length:
-            if indexed and int(element) < (found.port.size or int(element) + 1):
-                return found._replace(element=int(element))
-            if not indexed and element in found.port.labels:
-                return found._replace(element=found.port.labels.index(element))
+            index = element_index(element, found.port.size, found.port.labels)
+            return None if index is None else found._replace(element=index)
         return None
 
     def _whole(self, name: str, kinds: tuple[Kind, ...]) -> Found | None:
@@ -166,8 +162,7 @@ class Flat:
         raise ConfigError(f'there is no {" or ".join(kinds)} "{path}"; {suggest(path, set(known))}')
 
     def _exported(self, path: str) -> Found | None:
-        indexed = _INDEXED.fullmatch(path)
-        whole = indexed[1] if indexed else path.rpartition(".")[0]
+        whole, _ = split_element(path)
         if path not in self._outputs and (found := self._outputs.get(whole)) and found.element is None:
             return found.leaf.find(found.port.name + path[len(whole) :], ("output",))
         return self._outputs.get(path)

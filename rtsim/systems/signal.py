@@ -1,8 +1,13 @@
-"""The description of a named signal, shared by the program, devices, telemetry and the log."""
+"""A named signal and the names of its elements, shared by the program, devices, telemetry and the log."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+XYZ, XYZW = ("x", "y", "z"), ("x", "y", "z", "w")
+_ELEMENT = re.compile(r"(.+)(?:\[(\d{1,9})\]|\[([^\[\]]+)\]|\.([^.\[\]]+))")
 
 
 @dataclass(frozen=True)
@@ -21,3 +26,16 @@ class Signal:
     @property
     def columns(self) -> slice:
         return slice(self.column, self.column + self.size)
+
+
+def split_element(name: str) -> tuple[str, int | str]:
+    """What a name would be an element of, and the index or label: "v[2]", "v[z]" or "v.z". Else the name and ""."""
+    found = _ELEMENT.fullmatch(name)
+    return (found[1], int(found[2]) if found[2] else found[3] or found[4]) if found else (name, "")
+
+
+def element_index(element: int | str, size: int | None, labels: Sequence[str]) -> int | None:
+    """None if there is no such element. A size that is not known yet takes any index."""
+    if isinstance(element, int):
+        return element if size is None or element < size else None
+    return labels.index(element) if element in labels else None

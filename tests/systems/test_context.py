@@ -4,6 +4,7 @@ import sympy
 
 from rtsim.params import Param
 from rtsim.params.errors import ConfigError
+from rtsim.propagator import Simulator
 from rtsim.systems import (
     Context,
     DelayLine,
@@ -59,6 +60,21 @@ def test_a_copy_changes_apart_from_its_original():
     second.run("visit")
     assert (first["visited"], second["visited"]) == ([], ["b1"])
     assert (first["total"], second["total"], second["x[0]"]) == (1004, 1006, 1000)
+
+
+def test_a_copy_of_a_simulators_context_draws_the_noise_of_its_seed():
+    class Dice(System):
+        n = State(1)
+
+        @update("n")
+        def roll(self, c):
+            return c.uniform()
+
+    sim = Simulator(Dice(), seed=5)
+    copy = sim.context.copy()
+    copy.run("roll")
+    sim.advance_to(0.001)
+    assert copy["n"] == sim["n"]
 
 
 def test_a_publish_cannot_change_state():

@@ -43,7 +43,7 @@ def test_a_port_inside_a_nested_diagram_must_be_exported():
 
 def test_elements_and_constants_add_up_on_a_summing_input():
     sim = Simulator(wired({"p": Point(), "s": Sum()}, ("p.at.y", "s.u"), ("p.at[0]", "s.u"), (10, "s.u")))
-    assert sim["s.y"] == 13
+    assert (sim["s.y"], sim["p.at[y]"]) == (13, 2)
 
 
 def test_every_wiring_mistake_is_reported_with_both_ends():

@@ -1,0 +1,105 @@
+"""The keys of a `[motor.NAME]` table, and what follows from them alone."""
+
+from __future__ import annotations
+
+from rtsim.models.wiring import DAMPING, EFFORT, POSITION, STIFFNESS, VELOCITY, OnJoint
+from rtsim.params import Param
+from rtsim.params.errors import Problems
+
+_COMMAND_UNITS = {"effort": EFFORT, "current": "A", "voltage": "V", "velocity": VELOCITY, "position": POSITION}
+_NEEDS = {
+    "resistance": "torque_constant",
+    "current_limit": "torque_constant",
+    "inductance": "resistance",
+    "supply_voltage": "resistance",
+    "speed_limit_band": "speed_limit",
+    "backlash_stiffness": "backlash",
+    "backlash_damping": "backlash",
+}
+
+
+def _optional(unit: str, description: str, zero: bool = False) -> Param:
+    return Param(unit, positive=not zero, non_negative=zero, default=None, description=description)
+
+
+class MotorFields(OnJoint):
+    joint = Param.reference("joint", default=None, description="The joint that it drives; a real motor needs none.")
+    mode = Param.choice(*_COMMAND_UNITS, default="effort", description="What the command is.")
+    safe_action = Param.choice(
+        "coast", "brake", "hold", default="coast", description="What it does while disarmed or after a fault."
+    )
+    reduction = Param("", positive=True, default=1.0, description="The rotor's speed over the joint's.")
+    armature = Param(
+        "kg*m^2|kg",
+        non_negative=True,
+        default=0.0,
+        description="The rotor's inertia, which the joint feels times the reduction squared.",
+    )
+    effort_limit = _optional(EFFORT, "The most that it can give the joint, before friction.", zero=True)
+    speed_limit = _optional(VELOCITY, "The joint speed at which it can push no further.")
+    speed_limit_band = _optional(VELOCITY, "Its effort fades over this much speed; by default a tenth of the limit.")
+    viscous_friction = _optional(DAMPING, "Friction for each unit of joint speed.", zero=True)
+    viscous_friction_reverse = _optional(DAMPING, "The same at negative speeds, if it differs.", zero=True)
+    dry_friction = _optional(EFFORT, "Friction that does not grow with speed.", zero=True)
+    dry_friction_reverse = _optional(EFFORT, "The same at negative speeds, if it differs.", zero=True)
+    dry_friction_slope = Param(
+        "s/rad|s/m", non_negative=True, default=100.0, description="Dry friction goes as tanh(this times the speed)."
+    )
+    backlash = _optional(POSITION, "The whole play between the rotor and the joint. It needs an armature.", zero=True)
+    backlash_stiffness = _optional(STIFFNESS, "Of the teeth in contact; by default they ring at 100 Hz.")
+    backlash_damping = _optional(DAMPING, "Of the teeth in contact; by default 0.7 of critical.", zero=True)
+    torque_constant = _optional("N*m/A|N/A", "The rotor's effort for each ampere, and so its back EMF constant.")
+    resistance = _optional("ohm", "Of the windings. It turns the electrical model on.")
+    inductance = _optional("H", "Of the windings; by default the current follows at once.")
+    supply_voltage = _optional("V", "The most that the drive can put on the windings.")
+    current_limit = _optional("A", "The most current that the drive asks for.")
+    bandwidth = Param("Hz", positive=True, default=20.0, description="Sets the servo gains that are not given.")
+    position_gain = _optional(STIFFNESS, "The servo's effort for each unit of position error.", zero=True)
+    velocity_gain = _optional(DAMPING, "The servo's effort for each unit of velocity error.", zero=True)
+    integral_gain = _optional("*", "The servo's effort for each unit of the command's integrated error.", zero=True)
+    weak = Param("", minimum=0, maximum=1, default=0.0, description="A fault: this share of its effort is lost.")
+    jammed = Param("", minimum=0, maximum=1, default=0.0, description="A fault: at 1 the rotor is stuck where it is.")
+    runaway = Param(
+        EFFORT,
+        default=0.0,
+        description="A fault: unless zero, the effort it asks for while enabled, whatever its command.",
+    )
+
+    def check(self) -> None:
+        super().check()
+        problems = Problems()
+        for key, needed in _NEEDS.items():
+            if self.given(key) and not self.given(needed) and (self.simulated or key != "current_limit"):
+                problems.add(f"has no effect without {needed}; give that too", self.place(key))
+        if self.simulated:
+            needed = {"current": "torque_constant", "voltage": "resistance"}.get(self.mode, "")
+            if needed and not self.given(needed):
+                problems.add(f"a motor commanded by {self.mode} needs its {needed}; give that too", self.place("mode"))
+        if self.backlash and not self.armature:
+            problems.add("a rotor with play needs an inertia; give armature too", self.place("backlash"))
+        problems.raise_if_any()
+
+    @property
+    def simulated(self) -> bool:
+        return self.joint is not None
+
+    @property
+    def command_unit(self) -> str:
+        return self.joint_unit(_COMMAND_UNITS[self.mode])
+
+    @property
+    def joint_armature(self) -> float:
+        """The inertia that the plant is to add to the joint. A rotor with play moves by itself, and adds none."""
+        return 0.0 if self.backlash else self._rotor_inertia
+
+    def joint_unit(self, units: str) -> str:
+        # A screw or a belt puts a turning rotor on a sliding joint, so the rotor's values may be in either unit.
+        return units if self._slides and units in ("kg*m^2|kg", "N*m/A|N/A") else super().joint_unit(units)
+
+    @property
+    def _rotor_inertia(self) -> float:
+        return float(self.armature * self.reduction**2)
+
+    @property
+    def _moved_inertia(self) -> float:
+        return self._rotor_inertia if self.backlash else self._joint_inertia
