@@ -2,7 +2,8 @@
 
 A value is a Python float or a `Sym`. Operations on floats give floats, so a robot's zeros and ones never enter the
 graph, and an operation that is already there is returned again. Negation is moved outward, so that `a * b` and
-`-a * b` share a product. Two rules depart from IEEE 754: `x * 0` and `x - x` are 0 even where x is not finite.
+`-a * b` share a product; but a constant keeps its sign, so that like parts of a robot get like code.
+Two rules depart from IEEE 754: `x * 0` and `x - x` are 0 even where x is not finite.
 A node's id is greater than its arguments'.
 """
 
@@ -74,8 +75,9 @@ class Graph:
             found = self._nodes[key] = Sym(self, len(self._nodes), "const", (), float(value))
         return found
 
-    def existing(self, op: str, *args: Sym) -> Sym | None:
-        return self._nodes.get((op, None, *[arg.id for arg in args]))
+    def existing(self, op: str, a: Sym, b: Value) -> Sym | None:
+        second = b if type(b) is Sym else self._nodes.get(bits(b))
+        return None if second is None else self._nodes.get((op, None, a.id, second.id))
 
     def load(self, slot: int) -> Sym:
         return self.node("load", data=int(slot))
@@ -170,11 +172,12 @@ def mul(a: Any, b: Any) -> Any:
         return 0.0
     if b == 1:
         return a
-    if b < 0:
-        return neg(mul(a, -b))
-    if a.op == "mul" and a.args[1].op == "const" and 1e-100 < a.args[1].data * b < 1e100:
+    if b == -1:
+        return neg(a)
+    if a.op == "mul" and a.args[1].op == "const" and 1e-100 < abs(a.args[1].data * b) < 1e100:
         return mul(a.args[0], a.args[1].data * b)
-    return a.graph.node("mul", (a, b))
+    opposite = a.graph.existing("mul", a, -b)
+    return a.graph.node("mul", (a, b)) if opposite is None else neg(opposite)
 
 
 def div(a: Any, b: Any) -> Any:

@@ -1,7 +1,4 @@
-"""Puts a function's operations in order, and cuts them into parts.
-
-LLVM compiles one huge function in superlinear time, and parts of a bounded size in linear time.
-"""
+"""Puts a function's operations in order."""
 
 from __future__ import annotations
 
@@ -12,7 +9,6 @@ from typing import Any
 from rtsim.compiler.graph import Sym
 from rtsim.compiler.rewrite import LEAVES, cone
 
-PART_OPERATIONS = 700
 LANES = 4
 TRIGONOMETRIC = ("sin", "cos")
 
@@ -46,8 +42,8 @@ def makes(step: Step) -> Sequence[Sym]:
     return step if isinstance(step, list) else (step,)
 
 
-def schedule(values: Any, batch_trigonometry: bool) -> list[list[Step]]:
-    """The parts that compute `values`. The order is that of tracing, which keeps related work together."""
+def schedule(values: Any, batch_trigonometry: bool) -> list[Step]:
+    """The steps that compute `values`. The order is that of tracing, which keeps related work together."""
     nodes = cone(values)
     batch_of = _batches(nodes) if batch_trigonometry else {}
     done = {node.id for node in nodes if node.op in LEAVES}
@@ -65,5 +61,4 @@ def schedule(values: Any, batch_trigonometry: bool) -> list[list[Step]]:
             else:
                 steps.append(step)
                 done.update(made.id for made in makes(step))
-    count = max(1, -(-len(steps) // PART_OPERATIONS))
-    return [steps[len(steps) * i // count : len(steps) * (i + 1) // count] for i in range(count)]
+    return steps
