@@ -76,7 +76,7 @@ class Graph:
         return found
 
     def existing(self, op: str, a: Sym, b: Value) -> Sym | None:
-        second = b if type(b) is Sym else self._nodes.get(bits(b))
+        second = b if isinstance(b, Sym) else self._nodes.get(bits(b))
         return None if second is None else self._nodes.get((op, None, a.id, second.id))
 
     def load(self, slot: int) -> Sym:

@@ -86,6 +86,7 @@ class Assembly:
         self.signals: dict[str, Signal] = {}
         self.ports: dict[str, Found] = {}
         self.row = slice(0, 0)
+        self.state_size = 0
         self.injector_slot: int | None = None
         self.handles: dict[int, str] = {}
         """The abstract state that each handle stands for at the start."""
@@ -298,6 +299,14 @@ class Assembly:
         begin, remember, show = (Step(k.ALWAYS, injection.INJECT, 4 * slot + call) for call in calls)
         self.lists[k.ACT_LIST] = [begin, *self.lists[k.ACT_LIST], remember]
         self.lists[k.ROW_LIST].append(show)
+
+    def close_state(self, tolerance: float) -> None:
+        """Place the last slots that a checkpoint holds. Later ones are scratch, which varies with the compiler."""
+        if self.jobs or self.tracing.calls:
+            self.header[k.TEXT] = self.layout.reserve(1 + exchange.TEXT_BYTES // 8)
+        self.header[k.NEXT] = self.layout.hold([self.clocks.first(clock) for clock in self.clocks.numbers], np.int64)
+        self.header[k.TOLERANCE] = self.layout.hold([tolerance])
+        self.state_size = self.layout.size
 
     def share_derivative(self) -> None:
         """Compile the derivative's work once: a function that needs much of it runs it, and loads what it needs."""

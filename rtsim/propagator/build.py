@@ -67,11 +67,11 @@ def build_program(
         except Untraceable as failure:
             refuse_if_broken(context, placements, failure)
             placements.give_way(failure)
+    assembly.close_state(tolerance)
     assembly.share_derivative()
     code = compile_functions({str(number): stores for number, stores in enumerate(assembly.functions)})
     plan = _plan(assembly, code)
     plan[[k.STEPPER, k.SUBSTEPS]] = INTEGRATORS[integrator].address, substeps
-    plan[k.TOLERANCE] = assembly.layout.hold([tolerance])
     image = assembly.layout.image()
     image[[k.SEED, k.TRIAL_STEP]] = seed_number(seed), step_ns / 1e9
     image[k.TIME], image.view(np.int64)[k.NOW] = start_ns / 1e9, start_ns
@@ -111,12 +111,10 @@ def _plan(assembly: Assembly, code: MachineCode) -> Words:
     append(k.CLOCKS, [n for clock in clocks for n in (clock.period_ns, assembly.given_slots.get(clock, 0))])
     append(k.WITNESS_CLOCKS, assembly.witness_clocks)
     append(k.JOBS, [number for row in assembly.job_rows for number in row])
-    if assembly.jobs or assembly.tracing.calls:
+    if plan[k.TEXT]:
         plan.extend(
             [0] * (4 + max([exchange.TEXT_BYTES // 8, *(row[exchange.LIVE_SIZE] for row in assembly.job_rows)]))
         )
-        plan[k.TEXT] = assembly.layout.reserve(1 + exchange.TEXT_BYTES // 8)
-    plan[k.NEXT] = assembly.layout.hold([assembly.clocks.first(clock) for clock in clocks], np.int64)
     plan[k.LOCATOR] = LOCATE.address if assembly.witness_clocks else 0
     plan[k.N_CLOCKS], plan[k.N_WITNESSES], plan[k.N_JOBS] = (
         len(clocks),

@@ -66,10 +66,11 @@ class Program:
         self._placements, self._sites = assembly.placements.of, assembly.sites
         self._python = assembly.jobs, assembly.tracing.calls, assembly.handles
         self._code, self._plan, self._image = code, plan, image
+        self._state_size = assembly.state_size
         self._models: dict[int, PythonModels] = {}
         # A checkpoint says where each value lies in it, so that a release with another layout can still find them.
         places = {key: [region.slot, *region.form.shape] for key, region in self.regions.items()}
-        layout = json.dumps({"step_ns": self.step_ns, "size": len(image), "values": places}).encode()
+        layout = json.dumps({"step_ns": self.step_ns, "size": self._state_size, "values": places}).encode()
         self._header = _CHECKPOINT_HEADER.pack(b"RTCK", CHECKPOINT_FORMAT, len(layout)) + layout
         for leaf in self._placements:
             for name in leaf.members.params:
@@ -115,19 +116,19 @@ class Program:
 
     def checkpoint(self, machine: Machine | Floats) -> bytes:
         """All of a machine's numbers, from the machine or from a copy of its `mem`. Python objects are not in it."""
-        mem = (machine.mem if isinstance(machine, Machine) else machine).copy()
+        mem = (machine.mem if isinstance(machine, Machine) else machine)[: self._state_size].copy()
         mem[k.CALLBACK] = 0.0
         return self._header + mem.tobytes()
 
     def restore(self, machine: Machine, checkpoint: bytes) -> None:
-        if not checkpoint.startswith(self._header) or len(checkpoint) != len(self._header) + self._image.nbytes:
+        if not checkpoint.startswith(self._header) or len(checkpoint) != len(self._header) + 8 * self._state_size:
             raise ConfigError("the checkpoint is damaged, or is of other models or another version; make a new one")
         self._load(machine, np.frombuffer(checkpoint, np.float64, offset=len(self._header)))
 
     @staticmethod
     def _load(machine: Machine, numbers: Floats) -> None:
         callback = machine.mem[k.CALLBACK]
-        machine.mem[:] = numbers
+        machine.mem[: len(numbers)] = numbers
         machine.mem[k.CALLBACK] = callback
 
     def external_slot(self, path: str) -> int:

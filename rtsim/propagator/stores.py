@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from rtsim.compiler import Graph, Store, Sym, cone, substitute
@@ -71,9 +72,15 @@ def store_alarms(graph: Graph, alarms: Sequence[Raised]) -> list[Store]:
     count = max(len(alarm.values) for alarm in alarms)
     slots = [k.STATUS, k.SITE, *range(k.VALUES, k.VALUES + count)]
     first: list[Any] = [0.0] * len(slots)
-    for alarm in reversed(sorted(alarms, key=lambda alarm: alarm.status == k.STOPPED)):  # noqa: C413
-        for i, value in enumerate([float(alarm.status), float(alarm.site), *alarm.values]):
-            first[i] = select(alarm.when, value, first[i])
+    ranked = sorted(alarms, key=lambda alarm: alarm.status == k.STOPPED)
+    for _, neighbours in groupby(reversed(ranked), lambda alarm: (alarm.status, *map(id, alarm.values))):
+        alike = list(neighbours)  # they differ only in their sites, so each costs one choice
+        site: Any = -1.0
+        for alarm in alike:
+            site = select(alarm.when, float(alarm.site), site)
+        fired, site = (site >= 0, site) if len(alike) > 1 else (alarm.when, float(alarm.site))
+        for i, value in enumerate([float(alarm.status), site, *alarm.values]):
+            first[i] = select(fired, value, first[i])
     latched = maximum(graph.load(k.STATUS), graph.load(k.PYTHON_STATUS))
     wins = logical_and(first[0] > latched, latched < k.FAULT)
     return [Store(slot, select(wins, value, graph.load(slot))) for slot, value in zip(slots, first, strict=True)]

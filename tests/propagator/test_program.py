@@ -3,9 +3,12 @@ import pickle
 import numpy as np
 import pytest
 
+from rtsim import load_rig
 from rtsim.params import Param
 from rtsim.params.errors import ConfigError
 from rtsim.propagator import Simulator, build_program, step
+from rtsim.propagator.assembly import Assembly
+from rtsim.rig.shipped import configs_folder
 from rtsim.systems import Context, DelayLine, External, Input, State, System, output, sample, update
 from tests.systems.models import Counter, Gain, Lag, wired
 
@@ -167,3 +170,15 @@ def test_a_run_can_start_at_any_time(python):
     sim = Simulator(Context(Counter(rate=100, offset=0.002, python=python), time=7.0035))
     run = sim.advance_to(7.04, record="n")
     assert (run.time[0], run.time[run["n"] == 1][0]) == (7.004, 7.022 if python else 7.012)
+
+
+def test_a_checkpoint_does_not_depend_on_which_values_the_compiler_shares(monkeypatch):
+    rig = configs_folder() / "arm.toml"
+    sharing = Simulator(load_rig(rig))
+    monkeypatch.setattr(Assembly, "share_derivative", lambda self: None)
+    plain = Simulator(load_rig(rig))
+    assert len(plain.machine.mem) < len(sharing.machine.mem)
+    sharing.advance_to(0.05)
+    plain.restore(sharing.checkpoint())
+    ours, theirs = (sim.advance_to(0.1, "joint.elbow.position")["joint.elbow.position"] for sim in (sharing, plain))
+    assert np.ptp(ours) > 1e-6 and theirs == pytest.approx(ours, abs=1e-11)
