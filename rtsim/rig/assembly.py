@@ -19,12 +19,13 @@ from rtsim.rig.board import PLANT, Board, names_signal, whole_of
 from rtsim.rig.entries import Entry, named_tables, read_entries
 from rtsim.rig.relays import Relay
 from rtsim.rig.safety import GateBuilder
+from rtsim.systems.flatten import outside_of
 from rtsim.systems.members import Members
 from rtsim.systems.signal import Signal
 
 
 class Assembly:
-    """Each stage reports all of its mistakes together. One that others stand on ends the assembly if it has any."""
+    """What is sound is wired even where something else is wrong, so that the mistakes are reported together."""
 
     def __init__(self, document: Table, settings: ExecutiveSettings, problems: Problems) -> None:
         self.board = Board(settings.step_ns / 1e9)
@@ -54,21 +55,24 @@ class Assembly:
 
         self.devices: list[Device] = []
         known = self._make_devices(document, settings.step_ns)
-        if problems.found:
-            self._check_names_early(known, has_plant=bool(plant_tables))
-        problems.raise_if_any()
         self.real_motors = [path for device in self.devices for path in device.real_motors]
 
         self._add_outside_signals(document)
-        for entry in self.entries:
+        # What is missing from a rig with mistakes may only be waiting for one of them to be mended.
+        for entry in filter(self._stands_alone, self.entries) if problems.found else self.entries:
             with problems.gather(entry.table.place()):
                 self._add_entry(entry)
-        problems.raise_if_any()
         self._add_commands()
-        self.gate = self._add_gate(document)
-        self._check_device_reads()
-        self._check_references()
-        self.board.finish(problems)
+        if problems.found:
+            self._check_names_early(known, has_plant=bool(plant_tables))
+            self.board.finish(Problems())
+        else:
+            self.gate = self._add_gate(document)
+            self._check_device_reads()
+            self._check_references()
+            self.board.finish(problems)
+        if problems.found:
+            self.board.check(problems)
         problems.raise_if_any()
 
     def _build_plant(self, tables: Table, files: PlantFiles) -> PlantSystem:
@@ -107,8 +111,14 @@ class Assembly:
                     self.devices.append(device)
         return known
 
+    def _stands_alone(self, entry: Entry) -> bool:
+        """Whether it is sound, and so is all that it needs of the plant."""
+        if hasattr(entry.model, "attach"):
+            return entry.path in self._wirings
+        return entry.kind == "model" and entry.model is not None and bool(self.plant or not entry.keys.outputs)
+
     def _check_names_early(self, known: dict[str, Signal], has_plant: bool) -> None:
-        """The wiring will not be reached, so report now the names that are wrong whatever else is mended."""
+        """Some signals are not on the board, so report only the names that are wrong whatever else is mended."""
         judged = tuple(f"{kind}." for kind in ("model", *PARTS, *(["joint"] if self.plant or not has_plant else [])))
         unsure = tuple(f"{e.path}.{'model.' if e.model else ''}" for e in self.entries)
         for entry in self.entries:
@@ -182,11 +192,16 @@ class Assembly:
                 self._problems.add("there is no plant to act on; add a [plant]", at)
         if "armed" in members.inputs and not board.is_fed(f"{path}.armed"):
             board.feed(f"{path}.armed", ARMED, place)
+        if entry.kind == "model" and inputs.keys() <= members.inputs.keys():
+            for name, port in members.inputs.items():
+                if port.value is None and not board.is_fed(f"{path}.{name}"):
+                    message = f'the input {path}.{name} is not connected; give it a signal or a constant in "inputs"'
+                    self._problems.add(message, place)
 
     def _add_commands(self) -> None:
         """Make each `motor.NAME.command` a signal, unless a device already writes it."""
         board, relayed = self.board, {}
-        for motor in self.motors:
+        for motor in (motor for motor in self.motors if motor.model):
             name, place = f"{motor.path}.command", motor.table.place("command")
             if name not in board.signals:
                 relayed[f"{motor.name}.command"] = motor.model.command_unit
@@ -255,7 +270,7 @@ def _offered(entry: Entry, step_s: float) -> list[Signal]:
     if entry.model is None:
         return []
     try:
-        outputs = Members(entry.model, step_s).outputs
+        outputs = outside_of(entry.model, step_s).outputs
     except ConfigError:
         return []  # reported when the entry is added
     ports = [Signal(name, port.size or 1, port.unit, labels=port.labels) for name, port in outputs.items()]

@@ -15,6 +15,7 @@ from rtsim.params.errors import ConfigError, Place, Problems, suggest
 from rtsim.params.text import show
 from rtsim.rig.relays import Join
 from rtsim.systems import Diagram, External, System
+from rtsim.systems.flatten import Flat, outside_of
 from rtsim.systems.members import Members
 from rtsim.systems.signal import Signal, split_element
 
@@ -52,7 +53,7 @@ class Board:
 
     def add(self, path: str, system: System, place: Place, logged: bool = True) -> Members:
         """Add a system whose outputs are signals of the same names."""
-        members = Members(system, self.step_s)
+        members = outside_of(system, self.step_s)
         self.diagram.add(path, system, place)
         self.members[path] = members
         for name, port in members.outputs.items():
@@ -145,3 +146,8 @@ class Board:
         for wire in self.wires:
             with problems.gather(wire.place):
                 self.diagram.connect(self.path_of(wire.signal, wire.place), wire.target, wire.place, wire.raw)
+
+    def check(self, problems: Problems) -> None:
+        """Judge the sizes and units of what is connected, for a rig that will not get as far as being compiled."""
+        with problems.gather():
+            Flat(self.diagram, self.step_s)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -243,6 +243,21 @@ class Flat:
                 f'"{key}" feeds {first.path} and {target.path}, which differ in size or unit; export them apart', place
             )
         constants.append(key)
+
+
+def outside_of(system: System, step: float) -> Members:
+    """A system's members as the diagram around it has them. A diagram's ports are those that it exports."""
+    with _declaring(system):
+        members = Members(system, step)
+    if isinstance(system, Diagram):
+        flat = Flat(system, step)
+        for name in flat.inputs:
+            members.inputs[name] = replace(flat.find(name, ("input",)).port, name=name)
+        for name in flat.outputs:
+            end = flat.find(name, ("output",))
+            whole = end.element is None
+            members.outputs[name] = replace(end.port, name=name) if whole else Port(name, 1, end.port.unit)
+    return members
 
 
 @contextmanager

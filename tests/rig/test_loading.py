@@ -144,6 +144,54 @@ def test_mistakes_in_different_tables_come_together(load):
     assert [problem.place.line for problem in caught.value.problems] == [7, 12, 13, 16, 21]
 
 
+@pytest.mark.parametrize("broken", ["kp = 40.0", 'frame = "bob"', 'position = "30 deg"', 'driver = "odrive"'])
+def test_wiring_mistakes_come_with_a_wrong_value_elsewhere(load, broken):
+    wiring = """
+[model.two]
+type = "Constant"
+value = "[1, 2] m"
+[model.size]
+type = "PID"
+inputs.measured = "model.two.output"
+[model.unit]
+type = "Saturation"
+limit = "1 s"
+inputs.input = "model.two.output[0]"
+[model.name]
+type = "PID"
+inputs.measure = 1
+[model.unfed]
+type = "PID"
+[model.innocent]
+type = "PID"
+inputs = { measured = "model.pid.output", target = "motor.hinge.setpoint", feedforward = "imu.tip.gyro[x]" }
+"""
+    with pytest.raises(rtsim.ConfigError) as caught:
+        load((SIMULATED + DEVICES).replace(broken, broken.partition("=")[0] + '= "wrong"') + wiring)
+    wanted = ("wrong", "has size 2", "is in m", 'did you mean "measured"', "model.unfed.measured is not connected")
+    assert len(caught.value.problems) == len(wanted), caught.value
+    assert all(words in problem.message for words, problem in zip(wanted, caught.value.problems, strict=True))
+
+
+def test_a_models_type_can_be_a_diagram(load, tmp_path):
+    (tmp_path / "mine.py").write_text(f"""{LAG}
+class Twice(rtsim.Diagram):
+    tau = rtsim.Param("s")
+
+    def build(self):
+        self.add("a", Lag(tau=self.tau))
+        self.add("b", Lag(tau=self.tau))
+        self.connect("a.y", "b.u")
+        self.export_input("u", "a.u")
+        self.export_output("y", "b.y")
+""")
+    text = 'format = 1\n[model.t]\ntype = "mine.py:Twice"\ntau = 0.2\ninputs.u = 3\n'
+    sim = rtsim.Simulator(load(text + '[model.g]\ntype = "Gain"\ngain = 2\ninputs.input = "model.t.y"\n'))
+    sim.set("model.t.u", 1)
+    sim.inject("model.t.y", "bias", value=10)
+    assert sim.advance_to(0.201, True)["model.g.output"][-1] == pytest.approx(2 * (11 - 2 / math.e))
+
+
 def test_check_does_not_mind_absent_ports_and_draws_the_wiring(cli, write):
     result = cli("check", write(SIMULATED + DEVICES), "--graph", "--signals")
     assert result.returncode == 0, result.stderr
