@@ -78,7 +78,8 @@ class Locator:
         elif scheme in ("package", "model"):
             if len(tails) > 1:
                 yield from (package / tails[1] for package in self.packages(parts[0]))
-                # The package's folder was renamed, or its contents were copied out of it.
-                yield from (root / tails[1] for root in (*self.search, self.folder, self.folder.parent))
+            # The package's folder was renamed, or a part of it was copied out.
+            yield from (root / tail for tail in tails[1:] for root in (*self.search, self.folder, self.folder.parent))
         elif scheme in ("", "file"):
             yield from (root / path for root in (self.folder, *self.search, self.folder.parent))
+            yield from (root / tail for tail in tails for root in self.search)

@@ -35,7 +35,7 @@ def expand_xacro(
     try:
         done = subprocess.run(command, input=json.dumps(request), capture_output=True, text=True, timeout=MAX_SECONDS)
     except subprocess.TimeoutExpired:
-        message = f"xacro did not finish in {MAX_SECONDS} s, which is the limit; look for a macro that calls itself"
+        message = f"xacro did not finish in {MAX_SECONDS} s, which is the limit; look for an expression that never ends"
         raise ConfigError(message, Place(str(path))) from None
     if done.returncode:
         reason = done.stderr.strip().rpartition("\n")[2] or f"status {done.returncode}"

@@ -9,6 +9,7 @@ import contextlib
 import json
 import sys
 import traceback
+from collections.abc import Callable
 from dataclasses import astuple
 from pathlib import Path
 from typing import Any
@@ -23,12 +24,39 @@ from rtsim.formats.xml_tree import MAX_DEPTH, Element, parse_xml
 from rtsim.params.errors import ConfigError, Place
 
 MAX_MEMORY = 2 << 30
+MAX_EXPANSIONS = 10_000
+"""Of macros and includes together."""
+MAX_COPIES = 100_000
+"""Of elements, as macros and blocks are expanded."""
+MAX_SIBLINGS = 5_000
+"""In one macro or block. xacro takes a time that goes as their square."""
+_TOO_LONG = f"it expands to more than {MAX_BYTES >> 20} MB, which is the limit"
+
+
+class _Budget:
+    """Refuses what doubles at each level long before the time or the memory runs out."""
+
+    def __init__(self, limit: int, what: str) -> None:
+        self._left, self._cause = limit, f"it takes more than {limit:,} {what}, which is the limit"
+
+    def spend(self) -> None:
+        self._left -= 1
+        if self._left < 0:
+            raise ConfigError(f"{self._cause}; look for a macro that multiplies at each level")
+
+
+_expansions, _copies = _Budget(MAX_EXPANSIONS, "macro calls and includes"), _Budget(MAX_COPIES, "copies of elements")
 
 
 class _KeepPlace:
     """The DOM calls this when xacro copies a macro's body, so each copy knows the line it was written on."""
 
-    def handle(self, _operation: int, key: str, place: Place, _source: Any, copy: Any) -> None:
+    def handle(self, _operation: int, key: str, place: Place, source: Any, copy: Any) -> None:
+        _copies.spend()
+        if len(source.childNodes) > MAX_SIBLINGS:
+            raise ConfigError(f"a macro or a block holds more than {MAX_SIBLINGS:,} elements, which is the limit")
+        if source.tagName == "xacro:macro":
+            _expansions.spend()
         copy.setUserData(key, place, self)
 
 
@@ -74,6 +102,16 @@ def _explain(error: BaseException, path: Path) -> ConfigError:
     return ConfigError(f"xacro: {' '.join(str(error).split())}", place)
 
 
+def _bounded(evaluate: Callable[..., Any]) -> Callable[..., Any]:
+    def bounded(*arguments: Any, **options: Any) -> Any:
+        value = evaluate(*arguments, **options)
+        if isinstance(value, str) and len(value) > MAX_BYTES:
+            raise ConfigError(_TOO_LONG)
+        return value
+
+    return bounded
+
+
 def expand(path: Path, search: list[Path], arguments: dict[str, str]) -> dict[str, Any]:
     locator = Locator(path, search)
 
@@ -83,6 +121,7 @@ def expand(path: Path, search: list[Path], arguments: dict[str, str]) -> dict[st
         raise ConfigError(f'the package "{package}" was not found; name its folder, or one above it, in search')
 
     def parse(_: None, filename: str) -> minidom.Document:
+        _expansions.spend()
         file = Path(filename)
         if not file.exists():
             xacro.filestack.pop()
@@ -94,12 +133,12 @@ def expand(path: Path, search: list[Path], arguments: dict[str, str]) -> dict[st
         return document
 
     substitution_args._eval_find = substitution_args._eval_dict["find"] = find
-    xacro.parse = parse
+    xacro.parse, xacro.eval_text = parse, _bounded(xacro.eval_text)
     try:
         root = xacro.process_file(str(path), mappings=arguments).documentElement
         places, text = _places(root), root.toprettyxml(indent="  ")
         if len(text) > MAX_BYTES:
-            raise ConfigError(f"it expands to more than {MAX_BYTES >> 20} MB, which is the limit")
+            raise ConfigError(_TOO_LONG)
     except Exception as error:  # expressions are Python, and raise whatever they like
         problem = _explain(error, path).problems[0]
         return {"error": problem.message, "place": astuple(problem.place)}

@@ -158,6 +158,9 @@ def test_mistakes_are_reported_together(tmp_path):
         ("package://foot/m.stl", "far/src/foot-main", {"search": "far"}),
         ("package://installed/m.stl", "ros/installed", {}),
         ("file:///home/someone/arm/visual/m.stl", "far/visual", {"mesh_root": "far"}),
+        ("file:///home/someone/arm/visual/m.stl", "far/visual", {"search": "far"}),
+        ("package://collection/robots/arm/meshes/m.stl", "arm/meshes", {}),
+        ("package://collection/robots/leg/meshes/m.stl", "far/leg/meshes", {"search": "far"}),
     ],
 )
 def test_meshes_are_found(tmp_path, monkeypatch, written, where, options):

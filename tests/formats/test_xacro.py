@@ -52,8 +52,26 @@ def test_bad_files_are_refused_with_the_cause_and_the_line(tmp_path, line, cause
         read(tmp_path, document('<link name="a"/>', line), "r.xacro")
 
 
-def test_an_expansion_that_doubles_for_ever_is_stopped(tmp_path, monkeypatch):
+TWICE = '<xacro:if value="${n}"><xacro:m n="${n - 1}"/><xacro:m n="${n - 1}"/></xacro:if>'
+BLOCKS = '<xacro:macro name="m" params="**b">' + 2 * '<xacro:insert_block name="b"/>' + "</xacro:macro>"
+TEXTS = "".join(f'<xacro:property name="p{i + 1}" value="${{p{i}}}${{p{i}}}"/>' for i in range(40))
+
+
+@pytest.mark.parametrize(
+    ("text", "limit"),
+    [
+        (f'<xacro:macro name="m" params="n">{TWICE}</xacro:macro><xacro:m n="50"/>', "10,000 macro calls"),
+        (BLOCKS + "<xacro:m><x>" * 25 + "<y/>" + "</x></xacro:m>" * 25, "5,000 elements"),
+        (f'<xacro:property name="p0" value="ab"/>{TEXTS}<link name="${{p40}}"/>', "16 MB"),
+    ],
+    ids=["macros", "blocks", "properties"],
+)
+def test_what_doubles_at_each_level_meets_a_limit_of_size_before_that_of_time(tmp_path, text, limit):
+    with pytest.raises(ConfigError, match=rf"r\.xacro: line 2: .*{limit}"):
+        read(tmp_path, document(text), "r.xacro")
+
+
+def test_an_expression_that_never_ends_is_stopped(tmp_path, monkeypatch):
     monkeypatch.setattr(xacro, "MAX_SECONDS", 1)
-    twice = '<xacro:if value="${n}"><xacro:m n="${n - 1}"/><xacro:m n="${n - 1}"/></xacro:if>'
     with pytest.raises(ConfigError, match="did not finish"):
-        read(tmp_path, document(f'<xacro:macro name="m" params="n">{twice}</xacro:macro><xacro:m n="50"/>'), "r.xacro")
+        read(tmp_path, document('<link name="${9 ** 9 ** 9}"/>'), "r.xacro")
