@@ -28,7 +28,7 @@ _HINTS = {
     r"[\u201c\u201d\u2018\u2019]": 'use straight quotes (")',
     r'"[^"]*\\': "a backslash starts an escape, so write a path with / or between single quotes",
     r"=\s*(True|False|TRUE|FALSE)\b": "write true or false in lower case",
-    r"=\s*[+-]?\.\d": "write a digit before the decimal point",
+    r"[=\[,]\s*[+-]?\.\d": "write a digit before the decimal point",
     r"=\s*[A-Za-z/]": "text needs quotes",
 }
 

@@ -237,7 +237,8 @@ class File(Kind):
         path = entry.folder / os.path.expanduser(text.replace("\\", "/"))  # noqa: PTH111 (Path's own can raise)
         if self.must_exist and not os.path.exists(path):  # noqa: PTH110 (likewise)
             raise Refused(f"does not exist (looked for {path})")
-        return path
+        plain = Path(os.path.normpath(path))  # after a symbolic link, ".." leads elsewhere than it seems to
+        return plain if plain == path or os.path.realpath(plain) == os.path.realpath(path) else path
 
     def expected(self) -> str:
         return "a path, absolute or from the folder of the file that gives it"

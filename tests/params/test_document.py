@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from rtsim.params import read_document
+from rtsim.params import Param, Parameterized, read_document
 from rtsim.params.document import MAX_BYTES, parse_toml
 from rtsim.params.errors import ConfigError, Place
 
@@ -59,6 +59,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding, newline):
         (b"\n\na = '30 \xb0'", "line 3: byte 0xb0 is not UTF-8"),
         ("a = 1".encode("utf-16-le"), "UTF-16 with no byte-order mark"),
         (b"\na = 0,5", "line 2: .*decimal point"),
+        (b"a = [1, .5]", "digit before"),
         (b"a = 10 ms", "needs quotes"),
         ("a =\u00a01".encode(), "no-break"),
         (b"a = True", "lower case"),
@@ -122,3 +123,13 @@ def test_includes_that_multiply_are_refused(tmp_path):
     (tmp_path / "40.toml").write_text("")
     with pytest.raises(ConfigError, match="more includes than the limit"):
         read_document(tmp_path / "0.toml")
+
+
+def test_a_path_loses_its_dots_unless_a_link_gives_them_a_meaning(tmp_path):
+    class Named(Parameterized):
+        file = Param.file()
+
+    (tmp_path / "far/away").mkdir(parents=True)
+    (tmp_path / "link").symlink_to(tmp_path / "far/away")
+    assert Named(file=tmp_path / "far/../x").file == tmp_path / "x"
+    assert Named(file=tmp_path / "link/../x").file.resolve() == tmp_path / "far/x"
