@@ -109,6 +109,13 @@ class Contacts:
             rates += self._on_solid(state, probe, solid, stretches[len(rates) : len(rates) + 3], touches)
         return touches, rates
 
+    def normal_spring(self, probe: Probe, solid: Solid) -> Spring:
+        return self._normal(self._between(*(self._tree.anchors[link][0] for link in (probe.link, solid.link))))
+
+    def _between(self, a: int, b: int) -> Spring:
+        first, *second = [self._springs[body] for body in (a, b) if body in self._springs] or [_DRIVEN]
+        return first.in_series(*second) if second else first
+
     def _normal(self, suitable: Spring) -> Spring:
         return suitable.overridden(self._settings.stiffness, self._settings.damping)
 
@@ -132,8 +139,7 @@ class Contacts:
         arm_a = subtract(center, scale(normal, probe.radius))
         arm_b = add(arm_a, between)
         velocity = subtract(_velocity(state, a, arm_a), _velocity(state, b, arm_b))
-        first, *second = [self._springs[body] for body in (a, b) if body in self._springs] or [_DRIVEN]
-        spring = first.in_series(*second) if second else first
+        spring = self._between(a, b)
         push = self._normal(spring).push(probe.radius - distance, -dot(normal, velocity))
         slip, held = (subtract(vector, scale(normal, dot(normal, vector))) for vector in (velocity, stretch))
         rub, rates = spring.rub(held, slip, self._settings.friction * push)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import cmath
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,6 +41,13 @@ class Spring:
         """The longest at which semi-implicit Euler is stable, with a margin. RK4 is stable there too."""
         k, c = self.stiffness * give, self.damping * give
         return float(3.6 / (c + np.sqrt(c * c + 3.6 * k)))
+
+    def deepest(self, mass: float, speed: float) -> float:
+        """How far a mass that arrives at this speed presses it in."""
+        ratio = self.damping / (2 * math.sqrt(self.stiffness * mass))
+        root = cmath.sqrt(1 - ratio**2)
+        decay = ratio * abs(cmath.acos(ratio) / root) if root else 1.0
+        return speed * math.sqrt(mass / self.stiffness) * math.exp(-decay)
 
     def advice(self, give: float, step: float, suitable: Spring) -> str:
         """What to say of a spring that is too stiff for the step."""

@@ -54,11 +54,11 @@ class ContactShapes:
     """Adds the frames of boxes' corners to the scene, under the names that Jiminy gives them."""
 
     def __init__(self, scene: Scene, settings: ContactSettings) -> None:
-        self._roots, moves = {WORLD: WORLD}, {WORLD: False}
+        self.roots, moves = {WORLD: WORLD}, {WORLD: False}
         """For each frame, the first of its robot or fixture. A free joint starts a new one, whatever its parent."""
         for name, frame in list(scene.frames.items())[1:]:
             loose = frame.parent == WORLD or (frame.joint and frame.joint.type == "free")
-            self._roots[name] = name if loose else self._roots[frame.parent]
+            self.roots[name] = name if loose else self.roots[frame.parent]
             moves[name] = moves[frame.parent] or bool(frame.joint and frame.joint.moves)
         links = [scene.frame(name, settings.place("bodies")).name for name in settings.bodies]
         if not (settings.bodies or settings.points):
@@ -68,7 +68,8 @@ class ContactShapes:
         listed = {frozenset(scene.frame(n, settings.place("pairs")).name for n in pair) for pair in settings.pairs}
         links = [n for n in dict.fromkeys([*links, *sorted(name for pair in listed for name in pair)]) if moves[n]]
         fixed = [Solid(n, g) for n, f in scene.frames.items() if not moves[n] for g in f.geometries if g.collision]
-        solids = [*(Solid(n, g) for n in links for g in _shapes(scene.frames[n])), *fixed]
+        every = [*(Solid(n, g) for n in links for g in _shapes(scene.frames[n])), *fixed]
+        self.solids = [solid for solid in every if solid.geometry.shape in SOLIDS]
         self.probes = [probe for name in links for probe in _probes(scene.frames[name], settings.meshes)]
         self.meshes = sorted({Path(p.geometry.mesh) for p in self.probes if p.geometry and p.geometry.mesh})
         """The files that were read."""
@@ -79,20 +80,20 @@ class ContactShapes:
         for name in dict.fromkeys(scene.frame(name, settings.place("points")).name for name in settings.points):
             if name not in taken and moves[name]:
                 self.probes.append(Probe(name, np.zeros(3), frame=name))
-        allowed = {frozenset(pair) for pair in scene.allowed_collisions}
-        self.pairs = list(islice(self._meetings(solids, listed, allowed), MAX_CONTACTS + 1))
+        self.allowed = {frozenset(pair) for pair in scene.allowed_collisions}
+        self.pairs = list(islice(self._meetings(listed), MAX_CONTACTS + 1))
         if len(self.pairs) + len(self.probes) > MAX_CONTACTS:
             way_out = 'name fewer links in bodies, or use meshes = "box"'
             raise ConfigError(f"there are more contacts than the limit of {MAX_CONTACTS}; {way_out}", settings.place())
-        robots = {self._roots[name] for name in moves if moves[name]}
-        self.warnings = _mesh_warnings([solid for solid in fixed if self._roots[solid.link] not in robots])
+        robots = {self.roots[name] for name in moves if moves[name]}
+        self.warnings = _mesh_warnings([solid for solid in fixed if self.roots[solid.link] not in robots])
 
-    def _meetings(self, solids: list[Solid], listed: LinkPairs, allowed: LinkPairs) -> Iterator[tuple[Probe, Solid]]:
+    def _meetings(self, listed: LinkPairs) -> Iterator[tuple[Probe, Solid]]:
         met = set()
-        for solid in (solid for solid in solids if solid.geometry.shape in SOLIDS):
+        for solid in self.solids:
             for probe in (probe for probe in self.probes if probe.rim_axis is None):
                 both = frozenset((probe.link, solid.link))
-                if both not in listed and (self._roots[probe.link] == self._roots[solid.link] or both in allowed):
+                if both not in listed and (self.roots[probe.link] == self.roots[solid.link] or both in self.allowed):
                     continue
                 if solid.geometry.shape == "sphere" and (solid.geometry, solid.link, probe.geometry, probe.link) in met:
                     continue  # The sphere has met this shape as a probe, which is exact.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from rtsim.models.contact import Contacts
+from rtsim.models.contact_forecast import Forecast
 from rtsim.models.contact_shapes import ContactShapes
 from rtsim.models.end_stops import EndStops
 from rtsim.models.plant_joints import JointForces, steady_damping
@@ -58,8 +59,10 @@ class Mechanism:
         self.stops = EndStops(self.response, tables, self.prescribed, step)
         self.warnings = [*inertia_warnings(tree), *start.warnings, *steadied, *self.stops.warnings]
         self.contacts = Contacts(shapes, tables.contact, self.response, step) if shapes else None
-        if self.contacts:
+        if shapes and self.contacts:
             self.warnings += [*self.contacts.warnings, *self._stand(tree, self.contacts, tables)]
+            forecast = Forecast(shapes, self.contacts, Kinematics(tree, start.q, start.v), tables.plant.gravity, step)
+            self.warnings += forecast.warnings(self.prescribed)
         self.tunable = [name for name, body in tables.body.items() if body.tunable]
         self.tree = Tree(scene, self.tunable) if self.tunable else tree
 

@@ -18,6 +18,16 @@ def radii(geometry: Geometry) -> tuple[float, float]:
     return geometry.size[0], geometry.size[-2]
 
 
+def extents(geometry: Geometry) -> Vector:
+    """A solid's size along its own axes."""
+    if geometry.shape == "box":
+        return list(geometry.size)
+    if geometry.shape in ("sphere", "capsule"):
+        across = 2 * geometry.size[0]
+        return [across, across, across + sum(geometry.size[1:])]
+    return [2 * max(radii(geometry))] * 2 + [geometry.size[-1]]
+
+
 def signed_distance(geometry: Geometry, point: Vector) -> tuple[Scalar, Vector]:
     """Negative inside; and the outward unit normal. Both the point and the normal are in the shape's own frame."""
     size, (x, y, z) = geometry.size, point

@@ -62,9 +62,9 @@ def length(vector: Vector) -> Scalar:
 
 
 def choose(condition: Scalar, a: Scalar, b: Scalar) -> Scalar:
-    """np.where for scalars: it never gives an array."""
+    """np.where, but of scalars it gives a scalar."""
     chosen = np.where(condition, a, b)
-    return chosen.item() if isinstance(chosen, np.ndarray) else chosen
+    return chosen.item() if isinstance(chosen, np.ndarray) and chosen.size == 1 else chosen
 
 
 def elements(value: Any) -> Vector:

@@ -175,3 +175,40 @@ def test_a_free_body_lands_on_the_fixture_that_is_its_parent():
 def test_a_fixture_that_is_only_a_mesh_draws_a_warning():
     (warning,) = plant(TABLE % "shape = 'mesh', file = 'table.stl'" + BALL_ABOVE).warnings
     assert 'passes through "table"' in warning.message
+
+
+def falls_through(text):
+    """Whether the body "a" ends up under the table's middle, or in the place of the body below it."""
+    sim = simulate(text)
+    sim.advance_to(1.0)
+    return sim["joint.a.position"][2] < (0.5 if "table" in text else 0.1)
+
+
+def above(height, shape=BOX):
+    return loose("a", shape, f"position = [0, 0, {height}]")
+
+
+@pytest.mark.parametrize(
+    ("text", "through"),
+    [
+        (above(0.16) + loose("b", BOX) + "[contact]", True),
+        (above(0.16, BOX.replace("0.2", "0.19")) + loose("b", BOX) + "[contact]", False),
+        (above(0.7) + TABLE % "shape = 'box', size = [0.05, 1, 0.05]", True),
+        (above(0.7) + TABLE % "shape = 'box', size = [0.05, 1, 0.05], position = [1, 0, 0]}, {shape = 'cylinder', "
+         "radius = 0.3, length = 0.05", False),
+    ],
+    ids=["equal boxes", "a smaller box", "across a plank", "beside a plank"],
+)  # fmt: skip
+def test_a_body_that_only_edges_would_stop_draws_a_warning(text, through):
+    assert falls_through(text) == through
+    assert ["only edges meet" in warning.message for warning in plant(text).warnings] == [True] * through
+
+
+@pytest.mark.parametrize("start", ["position = [0, 0, 2.5]", "position = [0, 0, 0.7]\nvelocity = [0, 0, -6, 0, 0, 0]"])
+def test_the_warning_about_a_thin_solid_gives_a_thickness_that_works(start):
+    def rig(millimetres):
+        return loose("a", BOX, start) + TABLE % f"shape = 'box', size = [1, 1, {millimetres / 1000}]"
+
+    (warning,) = plant(rig(20)).warnings
+    enough = int(re.search(r"make it (\d+) mm", warning.message)[1])
+    assert falls_through(rig(20)) and not falls_through(rig(enough)) and not plant(rig(enough)).warnings
