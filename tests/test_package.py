@@ -3,8 +3,10 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
+import tomllib
 import zipfile
 
 import numpy as np
@@ -12,6 +14,7 @@ import pytest
 
 import rtsim
 from rtsim.cli import COMMANDS
+from rtsim.params.errors import require
 from tests.conftest import ROOT
 
 NAMES = [name for group in COMMANDS.values() for name in group]
@@ -58,6 +61,18 @@ for arguments in [["--help"], *([name, "--help"] for name in {NAMES})]:
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert printed.returncode == 0, printed.stderr
     assert all(f"Usage: rtsim {name} " in printed.stdout for name in NAMES)
+
+
+@pytest.mark.parametrize("installer", [f"{sys.executable} -m pip install", f"uv pip install --python {sys.executable}"])
+def test_a_missing_extra_names_its_packages_and_this_python(installer, wheel, monkeypatch):
+    monkeypatch.syspath_prepend(wheel)
+    monkeypatch.setitem(sys.modules, "viser", None)
+    monkeypatch.setitem(sys.modules, "pip", None if installer.startswith("uv") else pytest)
+    with pytest.raises(rtsim.ConfigError, match='needs the "view" extra') as refusal:
+        require("viser", "view", "this")
+    packages = shlex.split(str(refusal.value).partition(f"install it with: {installer} ")[2])
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert set(packages) == {*extras["view"], *extras["mesh"]} - {"rtsim[mesh]"}
 
 
 def test_an_unknown_command_gets_the_nearest(cli):

@@ -112,6 +112,8 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
+        from rtsim.params.extras import install_command
+
         raise ConfigError(
-            f'{purpose} needs the "{extra}" extra ({error}); install it with: pip install "rtsim[{extra}]"'
+            f'{purpose} needs the "{extra}" extra ({error}); install it with: {install_command(extra)}'
         ) from error

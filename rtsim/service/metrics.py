@@ -22,8 +22,8 @@ _DEVICE_COUNTERS = ("frames_in", "frames_out", "bad_frames", "gaps", "timeouts",
 class Metrics:
     def __init__(self, host: str, port: int, place: Place) -> None:
         self.status: Message | None = None
-        client = require("prometheus_client", "metrics", "control.metrics")
-        self._core = require("prometheus_client.core", "metrics", "control.metrics")
+        client = require("prometheus_client", "metrics", "control.metrics_port")
+        self._core = require("prometheus_client.core", "metrics", "control.metrics_port")
         registry = client.CollectorRegistry()
         registry.register(self)
         try:
