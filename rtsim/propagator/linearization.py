@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,9 +16,11 @@ from rtsim.params.errors import ConfigError
 from rtsim.propagator.clocks import Clock, Clocks
 from rtsim.propagator.machine import Floats
 from rtsim.systems.context import Context, shown
+from rtsim.systems.evaluation import Node
 from rtsim.systems.events import Phase
 from rtsim.systems.flatten import Found, Leaf
 from rtsim.systems.resolved import Action
+from rtsim.systems.signal import split_element
 from rtsim.systems.symbolic import Symbolic, element_names
 from rtsim.systems.system import System
 from rtsim.systems.untraceable import only_traced
@@ -88,6 +91,11 @@ class _Perturbed(Symbolic):
         rings = [item for ages in self.states[key].T for item in (0.0, *ages[::-1])]
         return symbolic([0.0, float(found.port.length), *rings])
 
+    def is_fed(self, found: Found, reader: Node | None = None) -> bool:
+        """A model may leave out a sum of nothing, as the plant does a frame's force. The change is one more term."""
+        changed = found.port.summing and self._where(found.key, found) in self._wanted
+        return changed or super().is_fed(found, reader)
+
     def compute_input(self, found: Found) -> Any:
         return self._nudged(("input", found.key), found, super().compute_input(found))
 
@@ -153,13 +161,21 @@ def _linearized(
     for name, value in (values or {}).items():
         context[name] = value
     flat, ports = context.flat, program.ports if program else {}
-    ins = _ends(inputs, flat.inputs, lambda name: flat.fixable.get(name) or ports.get(name) or flat.find(name))
+
+    def find(name: str) -> Found:
+        whole, _ = split_element(name)
+        if name not in ports and whole in ports and ports[whole].element is None:
+            with suppress(ConfigError):
+                return flat.find(ports[whole].key + name.removeprefix(whole))
+        return ports.get(name) or flat.find(name)
+
+    ins = _ends(inputs, flat.inputs, lambda name: flat.fixable.get(name) or find(name))
     for name, found in ins.items():
         if found.kind == "state":
             raise ConfigError(
                 f"{name} is a state, which cannot be an input too; name an input, an output or a parameter"
             )
-    outs = _ends(outputs, flat.outputs, lambda name: ports.get(name) or flat.find(name))
+    outs = _ends(outputs, flat.outputs, find)
     actions = [(leaf, action) for leaf in flat.leaves.values() for action in leaf.members.actions if action.states]
     flows = [(leaf, action) for leaf, action in actions if action.phase is Phase.DERIVATIVE]
     jumps = [pair for pair in actions if pair[1].regular] if (not flows if sampled is None else sampled) else []

@@ -20,6 +20,7 @@ from rtsim.propagator.layout import HANDLE
 from rtsim.propagator.machine import Floats
 from rtsim.propagator.program import Program
 from rtsim.systems.context import Context, SimulationFault
+from rtsim.systems.signal import find_signal
 from rtsim.systems.system import System
 
 # Python handles signals, such as Ctrl-C, between stretches of this many steps.
@@ -43,6 +44,8 @@ class Recording(Mapping[str, Floats]):
         self._rows, self._columns = rows, columns
 
     def __getitem__(self, name: str) -> Floats:
+        if name not in self._columns:
+            raise KeyError(f'"{name}" was not recorded; {suggest(name, self._columns)}')
         values = self._rows[:, self._columns[name]]
         return values[:, 0] if values.shape[1] == 1 else values
 
@@ -154,8 +157,8 @@ class Simulator:
         self._raise_fault()
 
     def __getitem__(self, name: str) -> Any:
-        """A signal, or any output, input, state or parameter: a float, or an array for a vector."""
-        if signal := self.program.signals.get(name):
+        """A signal, an element of one, or any output, input, state or parameter: a float, or an array for a vector."""
+        if signal := find_signal(name, self.program.signals):
             if not self._row_is_fresh:
                 before = self._status()
                 step.write_row(self.machine)
@@ -168,7 +171,9 @@ class Simulator:
             try:
                 self.program.context.flat.find(name)
             except ConfigError:
-                known = {*self.program.signals, *self.program.regions}
+                flat = self.program.context.flat
+                outputs = (leaf.key(port) for leaf in flat.leaves.values() for port in leaf.names(("output",)))
+                known = {*self.program.signals, *self.program.regions, *outputs}
                 raise ConfigError(f'there is no signal "{name}"; {suggest(name, known)}') from None
         return self.context[name]
 
@@ -228,7 +233,7 @@ class Simulator:
         columns = {}
         for name in program.signals if record is True else [record] if isinstance(record, str) else record:
             region = program.regions.get(name)
-            if signal := program.signals.get(name):
+            if signal := find_signal(name, program.signals):
                 start, size = program.row.start + signal.column, signal.size
             elif region and region.form != HANDLE and not region.found.port.length:
                 start, size = region.slot, region.form.size

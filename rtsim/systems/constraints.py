@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rtsim.params import to_si
+from rtsim.params.errors import ConfigError
 from rtsim.systems.events import Constraint
 from rtsim.systems.ports import Handler
 from rtsim.systems.system import System
@@ -35,10 +36,10 @@ class Checker:
         result = self.func(system, c)
         values = list(result) if isinstance(result, list | tuple) or np.ndim(result) else [result]
         lower, upper, tolerance = self.constraint.lower, self.constraint.upper, self.constraint.tolerance
-        bounds = [
-            np.broadcast_to(otherwise if bound is None else _bound(bound, c), len(values))
-            for bound, otherwise in ((lower, -math.inf), (upper, math.inf))
-        ]
+        bounds = [-math.inf if lower is None else _bound(lower, c), math.inf if upper is None else _bound(upper, c)]
+        if wrong := [np.size(bound) for bound in bounds if np.size(bound) not in (1, len(values))]:
+            raise ConfigError(f"{self.name} gives {len(values)} values and has {wrong[0]} bounds; give as many, or one")
+        bounds = [np.broadcast_to(bound, len(values)) for bound in bounds]
         for i, (value, low, high) in enumerate(zip(values, *bounds, strict=True)):
             name = f"{self.name}[{i}]" if len(values) > 1 else self.name
             kept = np.logical_and(value >= low - tolerance, value <= high + tolerance)

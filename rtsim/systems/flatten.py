@@ -177,6 +177,9 @@ class Flat:
             return
         if depth == MAX_NESTING:
             raise ConfigError(f"diagrams are nested over {MAX_NESTING} deep; check that none contains itself", place)
+        for key in ("python", "debug", "debug_file"):
+            if system.params().get(key) is System.params()[key] and getattr(system, key):
+                raise ConfigError("has no effect on a diagram; give it to the systems inside", system.place(key))
         with _declaring(system):
             wiring, problems = system.wiring, self._problems
         before = len(problems.found)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 XYZ, XYZW = ("x", "y", "z"), ("x", "y", "z", "w")
@@ -39,3 +39,13 @@ def element_index(element: int | str, size: int | None, labels: Sequence[str]) -
     if isinstance(element, int):
         return element if size is None or element < size else None
     return labels.index(element) if element in labels else None
+
+
+def find_signal(name: str, signals: Mapping[str, Signal]) -> Signal | None:
+    """The signal of this name, or the element of one, as a signal with its own column."""
+    whole, element = split_element(name)
+    if name in signals or whole not in signals:
+        return signals.get(name)
+    signal = signals[whole]
+    index = element_index(element, signal.size, signal.labels)
+    return None if index is None else Signal(name, 1, signal.unit, signal.column + index)

@@ -173,6 +173,16 @@ inputs = { measured = "model.pid.output", target = "motor.hinge.setpoint", feedf
     assert all(words in problem.message for words, problem in zip(wanted, caught.value.problems, strict=True))
 
 
+@pytest.mark.parametrize("element", ["[2]", "[z]", ".z"])
+def test_an_element_of_a_signal_is_read_recorded_and_linearised(load, element):
+    sim = rtsim.Simulator(load('format = 1\n[body.b]\nmass = 1\ninertia = 1\n[joint.b]\ntype = "free"\nchild = "b"'))
+    name = f"joint.b.velocity{element}"
+    run = sim.advance_to(0.1, name)
+    assert run[name] == pytest.approx(-9.81 * run.time) and sim[name] == pytest.approx(-0.981)
+    found = rtsim.linearize(sim, inputs="plant.frame.b.force[2]", outputs=name)
+    assert (found.C @ found.B).tolist() == [[pytest.approx(1)]]
+
+
 def test_a_models_type_can_be_a_diagram(load, tmp_path):
     (tmp_path / "mine.py").write_text(f"""{LAG}
 class Twice(rtsim.Diagram):

@@ -216,3 +216,15 @@ def test_a_result_is_neither_missed_nor_dropped():
         Context(_model(x=State(1), f=derivative("x")(_nothing))()).derivatives()
     with pytest.raises(ConfigError, match="f returns a value but names no state"):
         Context(_model(x=State(1), f=update(period=1)(lambda self, c: c.x + 1))()).run("f")
+
+
+def test_a_constraint_with_too_many_bounds_is_refused_before_the_run():
+    class Boxed(System):
+        x = State(2)
+
+        @constraint(lower=[0, 1, 2])
+        def inside(self, c):
+            return c.x
+
+    with pytest.raises(ConfigError, match=r"line \d+: inside gives 2 values and has 3 bounds"):
+        Simulator(Boxed())

@@ -143,3 +143,9 @@ def test_the_wiring_is_drawn():
 def test_a_port_is_named_by_its_path():
     with pytest.raises(ConfigError, match=r"test_diagram.py: line \d+: a port is named by its path"):
         Diagram().connect(Lag().y, Lag().u)
+
+
+@pytest.mark.parametrize("key", [{"debug": True}, {"python": "inside"}])
+def test_a_key_that_only_a_single_model_heeds_is_refused(key):
+    with pytest.raises(ConfigError, match="no effect on a diagram"):
+        Flat(Twice(**key))
