@@ -1,7 +1,8 @@
 """What `frames` and `lines` share: a user's lists of fields, and how their values meet the rig's signals.
 
-A signal is the number on the wire times `scale`, plus `offset`. A real motor's command is the gate's, and is 0 whenever
-the gate has disabled it. A frame is taken whole or not at all.
+A value is the number on the wire times `scale`, plus `offset`. Those of IMUs, encoders and motors pass through units,
+and so are calibrated as any driver's are. A real motor's command is the gate's, and is 0 whenever the gate has disabled
+it. A frame is taken whole or not at all.
 """
 
 from __future__ import annotations
@@ -10,16 +11,17 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from rtsim.devices.binary import nearest
+from rtsim.devices.calibration import UNIT_FIELDS, is_geared, measured_signals
+from rtsim.devices.cells import INPUTS, OUTPUTS, get_cell, set_cell, unit_cell
 from rtsim.devices.codec import COAST, CURRENT, MAX_UNITS, POSITION, TORQUE, VELOCITY, VOLTAGE, Record, layout
-from rtsim.devices.driver import HOST, Setup
-from rtsim.devices.exchange import answered, delivered, expect, sampled, slope, stamp
-from rtsim.devices.units import measured_signals
+from rtsim.devices.driver import HOST, Setup, Unit
+from rtsim.devices.exchange import answered, delivered, expect, sampled, stamp
 from rtsim.native.kernel import kernel
 from rtsim.params import Param, Parameterized
 from rtsim.params.errors import ConfigError, suggest
@@ -30,12 +32,13 @@ MOST_VALUES = 256
 SIGNAL, COMMAND, ENABLED, CLOCK, CONSTANT = range(5)
 _SENSORS = ("imu", "encoder", "effort", "force", "touch", "barometer", "gnss")
 _MOTOR_PORTS = {"command": COMMAND, "setpoint": COMMAND, "enabled": ENABLED}
+_SLIDING = ("m", "m/s", "N")
 _DIRECTIONS = ("from_device", "to_device")
 
-# One number of a frame. index: in io.inputs or io.outputs, or of the unit for a host's motor. holds: an emulated
-# motor's command that has no neutral value. modulus: where a clock wraps, or 0. velocity_at: where the velocity that
-# is derived from it goes in io.outputs, or 0 for nowhere. The rest is the codec's format.
-SLOT = layout(integers="source index holds modulus velocity_at kind size low high", floats="scale offset constant")
+# One number of a frame. cell: where its value is; for ENABLED, where the motor's command is. unit: that motor's.
+# holds: an emulated motor's command that has no neutral value. modulus: where a clock wraps, or 0. The rest is the
+# codec's format.
+SLOT = layout(integers="source cell unit holds modulus kind size low high", floats="scale offset constant")
 FIELDS = layout(
     integers="n_sent n_received lockstep watchdog_ns heard_ns",
     sent=(SLOT, MOST_VALUES),
@@ -76,7 +79,9 @@ class Column:
     name: str
     source: int
     signal: Signal
-    index: int = 0
+    unit: int = -1
+    """The index of the unit that it passes through, if it does."""
+    cell: int = 0
     holds: bool = False
 
     def raw(self, value: float) -> float:
@@ -90,6 +95,11 @@ class Column:
 def _motor_port(field: Field) -> tuple[str, int] | None:
     path, _, port = str(field.signal).rpartition(".")
     return (path, _MOTOR_PORTS[port]) if path.startswith("motor.") and port in _MOTOR_PORTS else None
+
+
+def _own(columns: Sequence[Column]) -> list[Column]:
+    """Those whose signals the codec carries itself."""
+    return [column for column in columns if column.source == SIGNAL and column.unit < 0]
 
 
 class FieldsDriver(LockstepDriver):
@@ -107,9 +117,9 @@ class FieldsDriver(LockstepDriver):
     to_device: Any
     kinds = (*_SENSORS, "motor")
     modes = (TORQUE, CURRENT, VOLTAGE, VELOCITY, POSITION)
-    addresses, spreads = range(MAX_UNITS), True
+    addresses = range(MAX_UNITS)
     bauds = (115200, 921600, 460800, 230400, 57600, 9600, 2_000_000)
-    any_baud = streams = verbatim = True
+    any_baud = streams = generic = True
 
     def __init__(self, **values: Any) -> None:
         super().__init__(**values)
@@ -136,18 +146,13 @@ class FieldsDriver(LockstepDriver):
 
     def columns(self, setup: Setup, direction: str) -> list[Column]:
         columns = [self._column(setup, direction, k, field) for k, field in enumerate(getattr(self, direction))]
-        at = 0
+        cell = INPUTS if self.sends(direction) else OUTPUTS
+        for column in _own(columns):
+            column.cell, cell = cell, cell + column.signal.size
+        commands = {column.signal.name for column in columns if column.source == COMMAND}
         for column in columns:
-            if column.source == SIGNAL or (column.source == COMMAND and self.role != HOST):
-                column.index, at = at, at + column.signal.size
-        commands = {column.signal.name: column for column in columns if column.source == COMMAND}
-        for column in columns:
-            if column.source == ENABLED:
-                if column.signal.name not in commands:
-                    raise ConfigError(
-                        f"has no command beside it; add {column.signal.name}", column.field.place("signal")
-                    )
-                column.index, column.holds = commands[column.signal.name].index, commands[column.signal.name].holds
+            if column.source == ENABLED and column.signal.name not in commands:
+                raise ConfigError(f"has no command beside it; add {column.signal.name}", column.field.place("signal"))
         if twice := [name for name, count in Counter(column.name for column in columns).items() if count > 1]:
             raise ConfigError(f'has two fields called "{twice[0]}"; give one another name', self.place(direction))
         if (count := sum(column.signal.size for column in columns)) > MOST_VALUES:
@@ -168,12 +173,15 @@ class FieldsDriver(LockstepDriver):
         elif direction == "to_device" and (motor := _motor_port(field)):
             model = setup.parts[path].model
             signal = Signal(f"{path}.command", unit=model.command_unit if motor[1] == COMMAND else "")
-            column = Column(field, name, motor[1], signal, units[path], model.mode == "position")
+            cell = unit_cell(units[path], "target")
+            column = Column(field, name, motor[1], signal, units[path], cell, model.mode == "position")
         elif direction == "from_device" and path in units and setup.parts[path].kind in _SENSORS:
             ports = measured_signals(setup.parts[path])
             if port not in ports:
                 raise ConfigError(f'{path} has no "{port}"; {suggest(port, ports)}', place)
             column = Column(field, name, SIGNAL, ports[port])
+            if measurement := UNIT_FIELDS.get(setup.parts[path].kind, {}).get(port):
+                column.unit, column.cell = units[path], unit_cell(units[path], measurement)
         elif self.sends(direction):
             if written is None:
                 raise ConfigError("is missing; give the signal to send, or a number", place)
@@ -185,28 +193,27 @@ class FieldsDriver(LockstepDriver):
             raise ConfigError(f"{written} cannot come from this device; give {fits}, or only a name", place)
         if field.size not in (None, column.signal.size):
             raise ConfigError(f"is not the {column.signal.size} of {written}; leave it out", field.place("size"))
+        if column.unit >= 0 and column.signal.unit in _SLIDING and is_geared(setup.units[column.unit]):
+            column.signal = replace(column.signal, unit="")  # the shaft may turn though the joint slides
         for key in ("scale", "offset") if column.signal.unit else ():
             field.value_in(key, column.signal.unit)
         return column
 
     def read_signals(self, setup: Setup) -> list[Signal]:
         self.require_fields()
-        return [column.signal for column in self.columns(setup, self.directions[0]) if column.source == SIGNAL]
+        return [column.signal for column in _own(self.columns(setup, self.directions[0]))]
 
     def written_signals(self, setup: Setup) -> list[Signal]:
-        columns = self.columns(setup, self.directions[1])
-        received = [column.signal for column in columns if column.source in (SIGNAL, COMMAND)]
-        return [*received, *self._derived(setup).values()]
+        return [column.signal for column in _own(self.columns(setup, self.directions[1]))]
 
-    def _derived(self, setup: Setup) -> dict[str, Signal]:
-        """The velocity of each real encoder that sends only its position, by that position's name."""
+    def measured(self, unit: Unit) -> tuple[str, ...]:
         named = [field.signal for field in self.from_device]
-        encoders = [measured_signals(unit.parts["encoder"]) for unit in setup.units if "encoder" in unit.parts]
-        return {
-            ports["position"].name: ports["velocity"]
-            for ports in encoders
-            if self.role == HOST and ports["position"].name in named and ports["velocity"].name not in named
-        }
+        return tuple(
+            measurement
+            for kind, part in unit.parts.items()
+            for port, measurement in UNIT_FIELDS.get(kind, {}).items()
+            if f"{part.path}.{port}" in named
+        )
 
     def has_watchdog(self, setup: Setup) -> bool:
         return bool(self.watchdog > 0)
@@ -216,16 +223,18 @@ class FieldsDriver(LockstepDriver):
         self._check_parts(setup)
         fields.lockstep = self.lockstep
         fields.watchdog_ns = 0 if self.role == HOST else round(self.watchdog * 1e9)
-        pairs, derived = [], list(self._derived(setup))
-        first_derived = sum(signal.size for signal in self.written_signals(setup)) - len(derived)
+        pairs = []
         for direction, side in zip(self.directions, ("sent", "received"), strict=True):
             values = [(column, k) for column in self.columns(setup, direction) for k in range(column.signal.size)]
             fields[f"n_{side}"] = len(values)
             for (column, k), slot in zip(values, getattr(fields, side), strict=False):
-                slot.source, slot.index, slot.holds = column.source, column.index + k, column.holds
+                slot.source, slot.cell, slot.unit, slot.holds = (
+                    column.source,
+                    column.cell + k,
+                    column.unit,
+                    column.holds,
+                )
                 slot.scale, slot.offset, slot.constant = column.field.scale, column.field.offset, column.at_rest()
-                if side == "received" and column.signal.name in derived:
-                    slot.velocity_at = first_derived + derived.index(column.signal.name)
                 pairs.append((column, slot))
         return pairs
 
@@ -263,12 +272,10 @@ def outgoing(io: Record, slot: Record) -> float:
     """The number to send in a slot."""
     if slot.source == CONSTANT:
         return float(slot.constant)
-    if slot.source == SIGNAL:
-        value = io.inputs[slot.index]
-    elif slot.source == CLOCK:
+    if slot.source == CLOCK:
         value = io.clock_ns * 1e-9
     else:
-        value = io.units[slot.index].target if slot.source == COMMAND else float(io.units[slot.index].enabled)
+        value = float(io.units[slot.unit].enabled) if slot.source == ENABLED else get_cell(io, slot.cell)
     raw = float((value - slot.offset) / slot.scale)
     return float(np.floor(raw + 0.5) % slot.modulus) if slot.source == CLOCK and slot.modulus else raw
 
@@ -279,16 +286,16 @@ def begin_cycle(io: Record, fields: Record) -> bool:
     if fields.watchdog_ns and io.clock_ns - fields.heard_ns > fields.watchdog_ns:
         for slot in fields.received[: fields.n_received]:
             if slot.source == COMMAND and not slot.holds:
-                io.outputs[slot.index] = 0.0
+                set_cell(io, slot.cell, 0.0)
     if fields.lockstep and fields.n_received:
         expect(io, 0)
     return bool(fields.n_sent > 0)
 
 
 @kernel
-def _enabled(fields: Record, index: int) -> bool:
+def _enabled(fields: Record, unit: int) -> bool:
     for k in range(fields.n_received):
-        if fields.received[k].source == ENABLED and fields.received[k].index == index:
+        if fields.received[k].source == ENABLED and fields.received[k].unit == unit:
             return bool(fields.values[k] != 0)
     return True
 
@@ -302,12 +309,10 @@ def take(io: Record, fields: Record) -> bool:
     for k in range(fields.n_received):
         slot = fields.received[k]
         value = fields.values[k] * slot.scale + slot.offset
-        if slot.velocity_at and io.deliveries:
-            io.outputs[slot.velocity_at] = slope(io, value - io.outputs[slot.index], fields.heard_ns)
-        if slot.source == SIGNAL or (slot.source == COMMAND and _enabled(fields, slot.index)):
-            io.outputs[slot.index] = value
+        if slot.source == SIGNAL or (slot.source == COMMAND and _enabled(fields, slot.unit)):
+            set_cell(io, slot.cell, value)
         elif slot.source == COMMAND and not slot.holds:
-            io.outputs[slot.index] = 0.0
+            set_cell(io, slot.cell, 0.0)
         elif slot.source == CLOCK and slot.modulus:
             stamp(io, int(fields.values[k]), slot.modulus, nearest(slot.scale * 1e9, 1, 10**9))
         elif slot.source == CLOCK:

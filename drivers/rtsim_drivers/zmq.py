@@ -105,9 +105,9 @@ class Zmq(MailboxDriver):
                     "has no effect; a socket that listens takes allow, and another server_key", self.place(key)
                 )
         curve.require_keys(self.port, self.keys(setup), self.insecure, self.place("port"))
-        commands = self.role == HOST and setup.motors
-        if (self.socket == "pub" and (io.n_outputs or commands or self.lockstep)) or (
-            self.socket == "sub" and (io.n_inputs or self.lockstep)
+        commands, only_time = self.role == HOST and setup.motors, state.n_sent == 1
+        if (self.socket == "pub" and (state.n_taken or commands or self.lockstep)) or (
+            self.socket == "sub" and (not only_time or self.lockstep)
         ):
             raise ConfigError(f'"{self.socket}" carries only values, one way; use "pair"', self.place("socket"))
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from rtsim.devices import rotations
 from rtsim.devices.codec import BRAKE, COAST, CURRENT, POSITION, TORQUE, VOLTAGE, Floats, Record
 from rtsim.native.kernel import kernel
@@ -16,39 +18,52 @@ def _clip(value: float, limit: float) -> float:
 
 
 @kernel
-def _turn(core: Record, sense: float, source: Floats, start: int, target: Floats, at: int) -> None:
-    """Copy a vector from the sensor's axes to the part's (sense 1), or back (-1)."""
-    vector = source[start], source[start + 1], source[start + 2]
-    if core.mounted:
-        q = core.mounting
-        vector = rotations.rotate((q[0], q[1], q[2], sense * q[3]), vector)
-    target[at], target[at + 1], target[at + 2] = vector
+def _wrap(value: float, low: float, turn: float) -> float:
+    """`value` less whole turns, so that it lies within one from `low`. A turn of 0 leaves it be."""
+    return value - turn * math.floor((value - low) / turn) if turn else value
 
 
 @kernel
-def _turn_attitude(core: Record, sense: float, source: Floats, start: int, target: Floats, at: int) -> None:
-    m = core.mounting
-    q = source[start], source[start + 1], source[start + 2], source[start + 3]
-    if core.mounted:
-        q = rotations.multiply(q, (-sense * m[0], -sense * m[1], -sense * m[2], m[3]))
-    target[at], target[at + 1], target[at + 2], target[at + 3] = q
+def _carry_imu(unit: Record, bridge: Record, values: Floats, is_host: int) -> None:
+    """Copy an IMU's readings from the sensor's axes to the part's, or for an emulator back."""
+    m = bridge.mounting
+    w = m[3] if is_host else -m[3]
+    for at, field in (
+        (bridge.gyro_at, unit.gyro[:]),
+        (bridge.accel_at, unit.accel[:]),
+        (bridge.magnetic_field_at, unit.magnetic_field[:]),
+        (bridge.orientation_at, unit.orientation[:]),
+    ):
+        if at < 0:
+            continue
+        source, target = (field, values[at:]) if is_host else (values[at:], field)
+        if not bridge.mounted:
+            for k in range(len(field)):
+                target[k] = source[k]
+        elif len(field) == 3:
+            target[0], target[1], target[2] = rotations.rotate((m[0], m[1], m[2], w), (source[0], source[1], source[2]))
+        else:
+            sense = -1.0 if is_host else 1.0
+            target[0], target[1], target[2], target[3] = rotations.multiply(
+                (source[0], source[1], source[2], source[3]), (sense * m[0], sense * m[1], sense * m[2], m[3])
+            )
 
 
 @kernel
 def publish_measurements(core: Record, io: Record, unit: Record, bridge: Record) -> None:
     """A host's measurements become signals."""
     values = io.outputs[:]
-    for at, vector in (
-        (bridge.gyro_at, unit.gyro[:]),
-        (bridge.accel_at, unit.accel[:]),
-        (bridge.magnetic_field_at, unit.magnetic_field[:]),
-    ):
-        if at >= 0:
-            _turn(core, 1.0, vector, 0, values, at)
-    if bridge.orientation_at >= 0:
-        _turn_attitude(core, 1.0, unit.orientation[:], 0, values, bridge.orientation_at)
-    if bridge.position_at >= 0:
-        values[bridge.position_at] = (unit.position - bridge.zero) / bridge.shaft_per_signal
+    _carry_imu(unit, bridge, values, core.is_host)
+    if bridge.position_at >= 0 and unit.samples != bridge.samples:
+        whole = (unit.position - bridge.zero) / bridge.shaft_per_signal
+        position = _wrap(whole, bridge.wrap_from, bridge.turn)
+        sampled_ns = io.clock_ns if core.lockstep else unit.sampled_ns
+        if unit.derives_velocity and bridge.samples:  # samples that arrive in a burst were taken a period apart
+            change = _wrap(position - values[bridge.position_at], -math.pi, bridge.turn) * bridge.shaft_per_signal
+            unit.velocity = change * 1e9 / max(sampled_ns - bridge.sampled_ns, io.period_ns)
+        if bridge.mode == POSITION and not unit.enabled:  # a command counts from the turn in which it was enabled
+            bridge.command_zero = bridge.zero + (whole - position) * bridge.shaft_per_signal
+        values[bridge.position_at], bridge.samples, bridge.sampled_ns = position, unit.samples, sampled_ns
     if bridge.velocity_at >= 0:
         values[bridge.velocity_at] = unit.velocity / bridge.shaft_per_signal
     if bridge.torque_at >= 0:
@@ -57,19 +72,13 @@ def publish_measurements(core: Record, io: Record, unit: Record, bridge: Record)
 
 @kernel
 def take_measurements(core: Record, io: Record, unit: Record, bridge: Record) -> None:
-    """Signals become an emulator's measurements. A plant that is paused or faulted is at rest."""
+    """Signals become an emulator's measurements. Its shaft goes on turning where the signal wraps."""
     values = io.inputs[:]
-    for at, vector in (
-        (bridge.gyro_at, unit.gyro[:]),
-        (bridge.accel_at, unit.accel[:]),
-        (bridge.magnetic_field_at, unit.magnetic_field[:]),
-    ):
-        if at >= 0:
-            _turn(core, -1.0, values, at, vector, 0)
-    if bridge.orientation_at >= 0:
-        _turn_attitude(core, -1.0, values, bridge.orientation_at, unit.orientation[:], 0)
+    _carry_imu(unit, bridge, values, core.is_host)
     if bridge.position_at >= 0:
-        unit.position = bridge.zero + values[bridge.position_at] * bridge.shaft_per_signal
+        before = (unit.position - bridge.zero) / bridge.shaft_per_signal
+        position = _wrap(values[bridge.position_at], before - math.pi, bridge.turn * bridge.samples)
+        unit.position, bridge.samples = bridge.zero + position * bridge.shaft_per_signal, 1
     if bridge.velocity_at >= 0:
         unit.velocity = values[bridge.velocity_at] * bridge.shaft_per_signal
 
@@ -86,7 +95,7 @@ def take_command(io: Record, unit: Record, bridge: Record, heard: bool, healthy:
     Only a motor that has been driven is braked or held, and only while it reports no error. Otherwise it coasts.
     """
     wanted = io.inputs[bridge.enabled_at] == 1.0
-    target = io.inputs[bridge.command_at] * bridge.command_scale + (bridge.zero if bridge.mode == POSITION else 0.0)
+    unit.setpoint = target = bridge.command_zero + io.inputs[bridge.command_at] * bridge.command_scale
     was_enabled, was_mode = unit.enabled, unit.mode
     if not wanted:
         bridge.blocked = 0
@@ -122,6 +131,9 @@ def _loop_torque(unit: Record, dt: float) -> float:
 @kernel
 def run_servo(io: Record, unit: Record, bridge: Record, dt: float) -> None:
     """One step of an emulated motor controller, which ends in the motor model's command."""
+    if bridge.open_loop:
+        io.outputs[bridge.command_at] = (unit.target - bridge.command_zero) / bridge.command_scale
+        return
     if unit.watchdog_ns and io.now_ns - unit.fed_ns > unit.watchdog_ns and not unit.expired:
         unit.expired, unit.mode = 1, unit.expiry_mode
         unit.target = unit.integral = unit.feed_velocity = unit.feed_torque = 0.0
@@ -145,4 +157,4 @@ def run_servo(io: Record, unit: Record, bridge: Record, dt: float) -> None:
         effort /= unit.torque_constant
     if bridge.mode == VOLTAGE:
         effort = _clip(effort * unit.resistance + back_emf, unit.supply_voltage)
-    io.outputs[bridge.command_at] = effort * bridge.command_scale
+    io.outputs[bridge.command_at] = effort / bridge.command_scale

@@ -58,10 +58,9 @@ UNIT = layout(
     """,
     floats="""
         position velocity torque
-        target feed_velocity feed_torque
+        target setpoint feed_velocity feed_torque
         torque_constant resistance supply_voltage torque_limit velocity_limit
         position_gain velocity_gain integral_gain integral
-        sampled_position
     """,
     gyro=(np.float64, 3),
     accel=(np.float64, 3),
@@ -74,7 +73,8 @@ gyro, accel, magnetic_field: in the sensor's axes with z up, so that a level one
     from those axes to east, north, up.
 position, velocity, torque: of the shaft. position counts whole turns too.
 mode, target: the command. previous_mode: the mode at a host's last `encode`; leaving COAST means "enable".
-enabled: on a host, 1 while the command is the rig's and 0 while it is the safe action.
+enabled: on a host, 1 while the command is the rig's and 0 while it is the safe action. setpoint: the rig's, even then.
+derives_velocity: a host's velocity is worked out from its positions. A codec that stores one sets this to 0.
 feed_*, *_gain, *_limit: an emulator's inner loops; its codec may change them. If `governed`, the velocity limit holds
     in TORQUE and CURRENT modes too.
 error: the device's own error code, from 1 up, for as long as it lasts.

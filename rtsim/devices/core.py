@@ -42,13 +42,17 @@ STATUS_SIGNALS = {
 # How one unit's fields meet the rig's signals. Each `*_at` is an index into io.inputs or io.outputs, or -1.
 PLACES = "gyro accel orientation magnetic_field position velocity torque command enabled"
 BRIDGE = layout(
-    integers=" ".join(f"{place}_at" for place in PLACES.split()) + " mode safe_mode blind_mode blocked energised",
-    floats="zero shaft_per_signal command_scale torque_scale",
+    integers=" ".join(f"{place}_at" for place in PLACES.split())
+    + " mode safe_mode blind_mode blocked energised open_loop mounted samples sampled_ns",
+    floats="zero shaft_per_signal turn wrap_from command_zero command_scale torque_scale",
+    mounting=(np.float64, 4),
 )
 """
 The shaft's angle is zero + shaft_per_signal * the encoder's signal. torque_scale is joint effort for shaft torque.
-mode, command_scale: on a host, the target is the setpoint times the scale (from `zero`, for a position); on an
-    emulator, the command is the torque, current or voltage times the scale.
+turn, wrap_from: that signal lies within one turn from there. A turn of 0 is none.
+mode, command_zero, command_scale: the device's command is command_zero + command_scale * the motor's.
+open_loop: an emulator has no inner loops, so its `target` is that command.
+samples, sampled_ns: the unit's count of samples when its position was last used, and the time of that one.
 blind_mode: the safe action when the device is silent, and its position not known.
 blocked: the motor keeps its safe action until the gate has disabled it. energised: it has been driven since connecting.
 """
@@ -56,7 +60,7 @@ blocked: the motor keeps its safe action until the gate has disabled it. energis
 CORE = layout(
     integers="""
         is_host streams messages half_duplex lockstep heard_from step_ns timeout_ns reply_timeout_ns gap_ns
-        memory_size n_reads n_writes status_at mounted
+        memory_size n_reads n_writes status_at
         connected unplugged congested urgent restart
         rx_size rx_ns in_noise heard_ns connected_ns healthy_ns known_reboots settled
         bytes_in frames_in bad_frames timeouts reconnects crashes
@@ -64,7 +68,6 @@ CORE = layout(
         error rate_ns rate_samples
     """,
     floats="age rate",
-    mounting=(np.float64, 4),
     bridges=(BRIDGE, MAX_UNITS),
     read_slots=(np.int64, MAX_VALUES),
     write_slots=(np.int64, MAX_VALUES),

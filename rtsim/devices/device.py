@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rtsim.devices import pipe, rotations
+from rtsim.devices import pipe
 from rtsim.devices.budget import choose_rate, cycle_seconds
+from rtsim.devices.calibration import Values, lay_out
 from rtsim.devices.codec import IO, MAX_VALUES, Bytes, Record
 from rtsim.devices.core import (
     BROKEN_CODEC,
@@ -26,7 +27,7 @@ from rtsim.devices.core import (
 from rtsim.devices.driver import HOST, DeviceTable, Driver, MotorDriver, Part, Setup
 from rtsim.devices.ports import Address, parse_port
 from rtsim.devices.registry import driver_names, find_driver
-from rtsim.devices.units import Values, lay_out, make_units
+from rtsim.devices.units import make_units
 from rtsim.params import Param, Parameterized, Table
 from rtsim.params.errors import ConfigError, suggest
 from rtsim.systems.loading import files_of
@@ -140,8 +141,6 @@ class Device:
         if (size := max(reads.size, writes.size)) > MAX_VALUES:
             raise ConfigError(f"carries {size} values, over the limit of {MAX_VALUES}; use two devices", driver.place())
         core.n_reads, core.n_writes = reads.size, writes.size
-        if (mounting := getattr(driver, "mounting", None)) is not None:
-            core.mounted, core.mounting[:] = 1, rotations.from_euler(*map(float, mounting))
         return reads.signals, writes.signals
 
     def _set_timing(self, core: Record, io: Record) -> None:

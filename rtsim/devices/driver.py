@@ -92,8 +92,9 @@ class DeviceTable(Parameterized):
     """The modes that a host can command, COAST apart. TORQUE and CURRENT stand in for each other."""
     addresses: ClassVar[Sequence[int]] = (0,)
     default_address: ClassVar[int] = 0
-    verbatim: ClassVar[bool] = False
-    """The driver carries its parts' signals itself, uncalibrated. Only a host's motors still pass through units."""
+    generic: ClassVar[bool] = False
+    """It stands for no maker's device. So it has no addresses by which to pair motors with encoders, no shaft unless
+    an encoder gives a `reduction`, and as an emulator no inner loops: a unit's `target` goes to the motor's model."""
     spreads: ClassVar[bool] = False
     """A list may hold several parts of one kind; they take consecutive `addresses`."""
     example: ClassVar[Mapping[str, Any]] = {}
@@ -104,8 +105,8 @@ class DeviceTable(Parameterized):
     def codec(self, role: str) -> Codec:
         raise NotImplementedError
 
-    def measured(self) -> tuple[str, ...]:
-        """Override this where `measures` depends on the settings."""
+    def measured(self, unit: Unit) -> tuple[str, ...]:
+        """Override this where `measures` depends on the settings, or on the unit."""
         return self.measures
 
     def parse_address(self, key: str) -> int:
@@ -211,10 +212,6 @@ class Driver(DeviceTable):
 
 class ImuDriver(Driver):
     """A streaming IMU."""
-
-    mounting = Param.vector(
-        "rad", 3, default=None, description="Roll, pitch and yaw of the sensor's axes (z up) in the part's frame."
-    )
 
     kinds: ClassVar[tuple[str, ...]] = ("imu",)
     measures: ClassVar[tuple[str, ...]] = ("gyro", "accel", "orientation", "magnetic_field")

@@ -35,9 +35,6 @@ def sampled(io: Record, unit: Record) -> bool:
         total += unit.gyro[k] + unit.accel[k] + unit.orientation[k] + unit.magnetic_field[k]
     if not math.isfinite(total):
         return False
-    if unit.derives_velocity and unit.samples and io.now_ns > unit.sampled_ns:
-        unit.velocity = (unit.position - unit.sampled_position) * 1e9 / max(io.now_ns - unit.sampled_ns, io.period_ns)
-    unit.sampled_position = unit.position
     unit.samples += 1
     unit.sampled_ns = io.now_ns
     return True
@@ -52,12 +49,6 @@ def delivered(io: Record) -> bool:
     io.deliveries += 1
     io.delivered_ns = io.now_ns
     return True
-
-
-@kernel
-def slope(io: Record, change: float, since_ns: int) -> float:
-    """The rate of a change since a value of `io.clock_ns`. Samples that arrive in a burst were taken a period apart."""
-    return float(change * 1e9 / max(io.clock_ns - since_ns, io.period_ns))
 
 
 @kernel

@@ -1,7 +1,7 @@
 """Drivers that run on a thread beside the tick, because they allocate, block or need Python.
 
 The mailbox is a pair of local sockets that keep message boundaries. The tick treats its end as any other link, so the
-journal, replay, counters and faults are the same. Bridged parts travel as their signals, with no calibration.
+journal, replay, counters and faults are the same. Bridged parts travel under their signals' names.
 """
 
 from __future__ import annotations
@@ -13,6 +13,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from rtsim.devices import maps
+from rtsim.devices.calibration import UNIT_FIELDS, Values, measured_signals
+from rtsim.devices.cells import INPUTS, OUTPUTS, unit_cell
 from rtsim.devices.codec import (
     BRAKE,
     BUFFER_BYTES,
@@ -25,9 +27,8 @@ from rtsim.devices.codec import (
     Codec,
     Record,
 )
-from rtsim.devices.driver import HOST, DeviceTable, Setup
+from rtsim.devices.driver import HOST, DeviceTable, Part, Setup
 from rtsim.devices.ports import Port
-from rtsim.devices.units import measured_signals
 from rtsim.params import Param, Parameterized
 from rtsim.params.errors import ConfigError
 from rtsim.systems.signal import Signal
@@ -54,9 +55,32 @@ class Received(Parameterized):
 class _Key(NamedTuple):
     name: str
     kind: int
-    signal: Signal | None = None
-    """Where its values are, if it has its own."""
+    at: int = 0
+    size: int = 1
     unit: int = -1
+
+
+class _Message:
+    """The keys of one direction. `values` are the signals among them that do not pass through a unit."""
+
+    def __init__(self, first_cell: int) -> None:
+        self.keys: dict[str, _Key] = {}
+        self.values, self._first_cell = Values(), first_cell
+
+    def add(self, name: str, kind: int, at: int = 0, size: int = 1, unit: int = -1) -> None:
+        self.keys[name] = _Key(name, kind, at, size, unit)
+
+    def add_signal(self, signal: Signal, unit: int = -1) -> None:
+        self.add(signal.name, maps.VALUE, self._first_cell + self.values.add(signal), signal.size, unit)
+
+    def add_sensor(self, part: Part, index: int, is_real: bool) -> None:
+        unit = index if is_real else -1
+        for port, signal in measured_signals(part).items():
+            if field := UNIT_FIELDS.get(part.kind, {}).get(port):
+                kind = maps.VELOCITY if is_real and field == "velocity" else maps.VALUE
+                self.add(signal.name, kind, unit_cell(index, field), signal.size, unit)
+            else:
+                self.add_signal(signal, unit)
 
 
 class MailboxDriver(DeviceTable):
@@ -75,10 +99,10 @@ class MailboxDriver(DeviceTable):
     )
 
     kinds = ("imu", "encoder", "motor", "effort", "force", "touch", "barometer", "gnss")
-    measures = ("velocity",)
+    measures = ("gyro", "accel", "orientation", "magnetic_field", "position")
     modes = (TORQUE, CURRENT, VOLTAGE, VELOCITY, POSITION, BRAKE)
     addresses = range(MAX_UNITS)
-    spreads = verbatim = True
+    generic = True
     example = {"bridge": ["imu.a", "encoder.a", "motor.a"], "port": "tcp://127.0.0.1:5560", "allow_unstoppable": True}
 
     def make_port(self, setup: Setup) -> Port:
@@ -106,60 +130,54 @@ class MailboxDriver(DeviceTable):
                 )
         return [Signal(prefix + name.removeprefix(prefix), each.size, each.unit) for name, each in tables.items()]
 
-    def _keys(self, setup: Setup) -> tuple[list[_Key], list[_Key]]:
-        """Those that are sent, and those that are taken."""
-        host = self.role == HOST
-        sent = [_Key("time", maps.TIME), *(_Key(n, maps.VALUE, setup.signals.get(n, Signal(n))) for n in self.send)]
-        taken = [_Key(signal.name, maps.VALUE, signal) for signal in self._own(setup)]
+    def _messages(self, setup: Setup) -> tuple[_Message, _Message]:
+        """What is sent, and what is taken."""
+        host, sent, taken = self.role == HOST, _Message(INPUTS), _Message(OUTPUTS)
+        sent.add("time", maps.TIME)
+        for name in self.send:
+            sent.add_signal(setup.signals.get(name, Signal(name)))
+        for signal in self._own(setup):
+            taken.add_signal(signal)
         for index, unit in enumerate(setup.units):
             for part in unit.parts.values():
                 command, enabled = f"{part.path}.command", f"{part.path}.enabled"
                 if part.kind != "motor":
-                    keys = [_Key(s.name, maps.VALUE, s, index if host else -1) for s in measured_signals(part).values()]
-                    if host and part.kind == "encoder":
-                        keys[1] = keys[1]._replace(kind=maps.DERIVED)
-                    (taken if host else sent).extend(keys)
+                    (taken if host else sent).add_sensor(part, index, host)
                 elif host:
                     # The gate makes a disabled motor's position follow the joint, where zero would be a jump.
                     kind = maps.VALUE if part.model.mode == "position" else maps.COMMAND
-                    sent += (
-                        _Key(command, kind, Signal(f"{part.path}.setpoint"), index),
-                        _Key(enabled, maps.ENABLED, None, index),
-                    )
+                    sent.add(command, kind, unit_cell(index, "setpoint"), unit=index)
+                    sent.add(enabled, maps.ENABLED, unit=index)
                 elif part.model.mode == "position":
-                    taken.append(_Key(command, maps.VALUE, Signal(command, unit=part.model.command_unit)))
+                    taken.add(command, maps.VALUE, unit_cell(index, "target"))
                 else:
-                    signal = Signal(command, unit=part.model.command_unit)
-                    taken += _Key(command, maps.EXPIRING, signal), _Key(enabled, maps.ENABLED)
-        return list({key.name: key for key in sent}.values()), taken
+                    taken.add(command, maps.EXPIRING, unit_cell(index, "target"))
+                    taken.add(enabled, maps.ENABLED, unit_cell(index, "target"))
+        return sent, taken
 
     def read_signals(self, setup: Setup) -> list[Signal]:
         if wrong := [name for name in self.send if self.role == HOST and re.fullmatch(r"motor\..*\.command", name)]:
             raise ConfigError(f"{wrong[0]} has not passed the gate; list its motor in bridge", self.place("send"))
-        return [key.signal for key in self._keys(setup)[0] if key.signal]
+        return self._messages(setup)[0].values.signals
 
     def written_signals(self, setup: Setup) -> list[Signal]:
-        return [key.signal for key in self._keys(setup)[1] if key.signal]
+        return self._messages(setup)[1].values.signals
 
     def prepare(self, setup: Setup, io: Record, state: Record) -> None:
-        sent, taken = self._keys(setup)
+        sent, taken = (message.keys.values() for message in self._messages(setup))
         names = b""
-        largest = max(
-            sum(len(k.name.encode()) + 6 + 9 * (k.signal.size if k.signal else 1) for k in each)
-            for each in (sent, taken)
-        )
+        largest = max(sum(len(key.name.encode()) + 6 + 9 * key.size for key in keys) for keys in (sent, taken))
         if max(len(sent), len(taken)) > maps.MAX_KEYS or largest > BUFFER_BYTES - 3:
             raise ConfigError(
                 f"a message is limited to {maps.MAX_KEYS} keys and {BUFFER_BYTES} bytes; use two devices", self.place()
             )
         for keys, records in (sent, state.sent), (taken, state.taken):
-            at = 0
+            staged_at = 0
             for key, record in zip(keys, records, strict=False):
                 record.start, names = len(names), names + key.name.encode()
                 record.end, record.kind, record.unit = len(names), key.kind, key.unit
-                # A key without values of its own is about the one before it.
-                record["at"], record["size"] = (at, key.signal.size) if key.signal else (max(at - 1, 0), 1)
-                at += key.signal.size if key.signal else 0
+                record["at"], record["size"], record.staged_at = key.at, key.size, staged_at
+                staged_at += key.size
         state["names"][: len(names)] = list(names)
         state.n_sent, state.n_taken, state.lockstep = len(sent), len(taken), self.lockstep
         if self.role != HOST and not self.lockstep:
@@ -168,9 +186,8 @@ class MailboxDriver(DeviceTable):
     def stop_bytes(self, setup: Setup) -> bytes:
         import msgpack
 
-        return bytes(
-            msgpack.packb({key.name: 0.0 for key in self._keys(setup)[0] if key.kind in (maps.COMMAND, maps.ENABLED)})
-        )
+        sent = self._messages(setup)[0].keys.values()
+        return bytes(msgpack.packb({key.name: 0.0 for key in sent if key.kind in (maps.COMMAND, maps.ENABLED)}))
 
     def explain(self, frame: bytes, sender: str) -> dict[str, Any]:
         import msgpack

@@ -10,24 +10,25 @@ import math
 import numpy as np
 
 from rtsim.devices.binary import BIG, get_float, get_int, get_uint, put_byte, put_bytes, put_float, put_int
+from rtsim.devices.cells import get_cell, set_cell
 from rtsim.devices.codec import BAD, BUFFER_BYTES, GOOD, MAX_VALUES, MORE, Bytes, Codec, Record, layout
-from rtsim.devices.exchange import answered, delivered, end_frame, expect, sampled, slope
+from rtsim.devices.exchange import answered, delivered, end_frame, expect, sampled
 from rtsim.devices.text import after
 from rtsim.native.kernel import kernel
 
 MAX_KEYS = 256
-VALUE, EXPIRING, COMMAND, ENABLED, TIME, DERIVED = range(6)
-"""What a key stands for: values at `at`; the same, but zero once old; a real motor's command, which is zero while it is
-disabled; whether a motor is enabled; the rig's time; an encoder's velocity, derived from the key before it until the
+VALUE, EXPIRING, COMMAND, ENABLED, TIME, VELOCITY = range(6)
+"""What a key stands for: values from the cell `at`; the same, but zero once old; a real motor's command, which is zero
+while it is disabled; whether a motor is enabled; the rig's time; a real encoder's velocity, which is derived until the
 peer sends one."""
 
-KEY = layout("start end kind at size unit seen received_ns derived_ns")
+KEY = layout("start end kind at size unit staged_at seen received_ns")
 """start, end: its text in `names`. unit: the index of its part's unit, or -1."""
 STATE = layout(
     "n_sent n_taken lockstep expiry_ns period_ns due_ns",
     sent=(KEY, MAX_KEYS),
     taken=(KEY, MAX_KEYS),
-    staged=(np.float64, MAX_VALUES),
+    staged=(np.float64, MAX_VALUES + MAX_KEYS),
     names=(np.uint8, 2 * BUFFER_BYTES),
 )
 
@@ -102,23 +103,10 @@ def _stage(state: Record, key: Record, data: Bytes, at: int) -> bool:
         if key.kind == ENABLED:
             key.seen = -1 if value == 0 else 1
             return True
-        state.staged[key.at + k] = value
+        state.staged[key.staged_at + k] = value
         start = _skip(data, start)
     key.seen = 1
     return bool(count == key.size)
-
-
-@kernel
-def _derive(io: Record, state: Record, keys: Record) -> None:
-    for k in range(1, len(keys)):
-        position, velocity = keys[k - 1], keys[k]
-        if velocity.kind == DERIVED and velocity.seen:
-            velocity.kind = VALUE
-        elif velocity.kind == DERIVED and position.seen:
-            if position.received_ns:
-                change = state.staged[position.at] - io.outputs[position.at]
-                io.outputs[velocity.at] = slope(io, change, velocity.derived_ns)
-            velocity.derived_ns = io.clock_ns
 
 
 @kernel
@@ -128,7 +116,7 @@ def decode(io: Record, state: Record, data: Bytes) -> int:
     for key in keys:
         key.seen = 0
     _, pairs, at = _head(data, 0)
-    known = 0
+    known, last_unit = 0, -1
     for _ in range(pairs):
         kind, length, start = _head(data, at)
         at = _skip(data, at)
@@ -144,14 +132,16 @@ def decode(io: Record, state: Record, data: Bytes) -> int:
         at = _skip(data, at)
     if not known:
         return BAD if pairs and len(keys) else GOOD
-    _derive(io, state, keys)
     for key in keys:  # a motor's `enabled` comes after its command
         for k in range(key.size if key.seen and key.kind != ENABLED else 0):
-            io.outputs[key.at + k] = state.staged[key.at + k]
+            set_cell(io, key.at + k, state.staged[key.staged_at + k])
             key.received_ns = io.now_ns
         if key.seen < 0:
-            io.outputs[key.at] = 0.0
-        if key.seen and key.unit >= 0 and io.units[key.unit].sampled_ns != io.now_ns:
+            set_cell(io, key.at, 0.0)
+        if key.seen and key.kind == VELOCITY:
+            io.units[key.unit].derives_velocity = 0
+        if key.seen and key.unit >= 0 and key.unit != last_unit:
+            last_unit = key.unit
             sampled(io, io.units[key.unit])
     delivered(io)
     return GOOD
@@ -161,7 +151,7 @@ def decode(io: Record, state: Record, data: Bytes) -> int:
 def encode(io: Record, state: Record) -> None:
     for key in state.taken[: state.n_taken]:
         if key.kind == EXPIRING and state.expiry_ns and io.now_ns - key.received_ns > state.expiry_ns:
-            io.outputs[key.at] = 0.0
+            set_cell(io, key.at, 0.0)
     if state.period_ns:  # called every tick, for the sake of expiry
         if io.clock_ns < state.due_ns:
             return
@@ -176,7 +166,7 @@ def encode(io: Record, state: Record) -> None:
             put_byte(io, _ARRAY16)
             put_int(io, key.size, 2, BIG)
         for k in range(key.size):
-            value = io.clock_ns / 1e9 if key.kind == TIME else io.inputs[key.at + k]
+            value = io.clock_ns / 1e9 if key.kind == TIME else get_cell(io, key.at + k)
             if key.kind == ENABLED:
                 value = io.units[key.unit].enabled
             elif key.kind == COMMAND and not io.units[key.unit].enabled:

@@ -39,6 +39,9 @@ class Imu(FrameSensor):
     misalignment = Param.vector(
         "rad", default=None, description="The rotation vector that turns the frame's axes into the sensor's true ones."
     )
+    mounting = Param.vector(
+        "rad", default=None, description="Roll, pitch and yaw in the frame of the axes (z up) that its device sends."
+    )
     orientation_noise = Param.vector(
         "rad",
         scalar=True,

@@ -2,7 +2,6 @@ import math
 
 import numpy as np
 import pytest
-from scipy.spatial.transform import Rotation
 
 from rtsim.devices import core as events
 from rtsim.devices.codec import FAULTED, PAUSED, RUNNING
@@ -42,24 +41,6 @@ def test_offset_direction_and_gear_ratio_are_on_the_wire_and_nowhere_else():
 )
 def test_each_mode_reaches_the_shaft(motor, setpoint, line):
     assert armed({**GEARED, "motor.a": {"reduction": 10, **motor}}, setpoint).sent[-1].startswith(line)
-
-
-def test_a_mounted_imu_reads_in_the_frame_of_its_part():
-    mounting = [0.3, -0.2, 1.0]
-    loop = Loopback(
-        {"driver": "vectornav", "bridge": ["imu.a"], "mounting": mounting}, emulator_keys={"mounting": None}
-    )
-    R_FS, R_WS = Rotation.from_euler("xyz", mounting), Rotation.from_rotvec([0.5, 0.1, -0.7])
-    loop.emulator["imu.a.gyro"], loop.emulator["imu.a.orientation"] = (1, 2, 3), R_WS.as_quat()
-    loop.run(20)
-    assert loop.host["imu.a.gyro"] == pytest.approx(R_FS.apply([1, 2, 3]), abs=1e-6)
-    assert Rotation.from_quat(loop.host["imu.a.orientation"]).approx_equal(R_WS * R_FS.inv(), 1e-6)
-
-    both = Loopback({"driver": "vectornav", "bridge": ["imu.a"], "mounting": mounting})
-    both.emulator["imu.a.accel"] = 1, 2, 3
-    both.run(20)
-    assert both.host["imu.a.accel"] == pytest.approx([1, 2, 3], abs=1e-5)
-    assert both.host["imu.a.orientation"] == pytest.approx([0, 0, 0, 1], abs=1e-6)
 
 
 def test_the_emulated_loops_hold_a_position_against_a_load_within_the_limits():
@@ -219,8 +200,3 @@ def test_an_imu_that_streams_but_never_answers_is_listened_to_unless_it_must_be_
     assert "keeps its own rate" in caplog.text
     with pytest.raises(ConfigError, match=r"streams, but answers nothing.*configure = false"):
         join(rate=10)
-
-
-def test_a_real_encoder_says_that_it_is_not_wrapped(caplog):
-    build(ODRIVE | {"role": "host"}, {"encoder.a": {"wrap": "signed"}})
-    assert "encoder.a: wrap applies only to the model" in caplog.text

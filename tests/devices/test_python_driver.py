@@ -36,7 +36,7 @@ class Sdk(PythonDriver):
 def make(folder, **keys):
     (folder / "sdk.py").write_text(SOURCE)
     table = {"driver": "sdk.py:Sdk", "role": "host", "bridge": AXIS, "allow_unstoppable": True, "timeout": 20, **keys}
-    device = build(table, folder=folder)
+    device = build(table, {"encoder.a": {"offset": 1, "direction": -1}}, folder=folder)
     driver = device.driver
     driver.calls, driver.fails, driver.free = [], [], threading.Event()
     driver.free.set()
@@ -48,12 +48,12 @@ def test_it_runs_beside_the_tick_and_is_stopped_and_closed(tmp_path, wait_for):
     assert rig.bank.devices[0].sources == [tmp_path / "sdk.py"]
     with rig:
         rig["motor.a.setpoint"], rig["motor.a.enabled"] = 3, 1
-        wait_for(lambda: rig["encoder.a.position"] == 6)
+        wait_for(lambda: rig["encoder.a.position"] == 1 + 6)
         driver.free.clear()
         wait_for(lambda: rig["device.it.age"] > 0.3)
         rig["motor.a.enabled"] = 0
         driver.free.set()
-        wait_for(lambda: rig["encoder.a.position"] == 0)
+        wait_for(lambda: rig["encoder.a.position"] == 1)
         assert driver.calls == ["open", "stop"]
     assert driver.calls == ["open", "stop", "stop", "close"]
 

@@ -87,12 +87,6 @@ def test_a_velocity_that_is_not_printed_is_derived():
     assert host["device.it.volts"] == 1
 
 
-@pytest.mark.parametrize("keys", [{"offset": 0.1}, {"direction": -1}, {"reduction": 3, "joint": None}])
-def test_a_calibration_that_would_be_passed_over_is_refused(keys):
-    with pytest.raises(ConfigError, match=r"would have no effect.*scale and offset"):
-        end(role="host", parts={"encoder.a": keys}, **KEYS)
-
-
 def test_a_rig_needs_fields_and_a_capture_does_not(cli, tmp_path):
     with pytest.raises(ConfigError, match="declares no fields"):
         build({"driver": "lines", "role": "host", "bridge": ["encoder.a"]})

@@ -95,10 +95,8 @@ def test_too_much_output_for_the_link_is_an_error():
     assert host.device.describe_error(host["device.it.error"]) == "more data than the link carries"
 
 
-def test_the_host_sets_the_rate_once_and_applies_the_mounting():
-    link = Loopback(
-        {**KEYS, "baud": 921600, "mounting": [0, 0, "90 deg"]}, emulator_keys={"rate": 10, "mounting": [0, 0, 0]}
-    )
+def test_the_host_sets_the_rate_once():
+    link = Loopback({**KEYS, "baud": 921600}, emulator_keys={"rate": 10})
     assert link.start_up.startswith(GO_TO_CONFIG) and link.start_up.endswith(GO_TO_MEASUREMENT)
     assert link.configure() == GO_TO_CONFIG + pack(0xC0) + GO_TO_MEASUREMENT, "the flash is spared"
     link.emulator["imu.a.gyro"] = 1, 0, 0
@@ -106,7 +104,7 @@ def test_the_host_sets_the_rate_once_and_applies_the_mounting():
     before = link.host["device.it.frames_in"]
     link.run(100)
     assert link.host["device.it.frames_in"] - before == 40
-    assert link.host["imu.a.gyro"] == pytest.approx([0, 1, 0], abs=1e-6)
+    assert link.host["imu.a.gyro"] == pytest.approx([1, 0, 0], abs=1e-6)
 
 
 @pytest.mark.parametrize("modulus", [2**32, 864_000_000])

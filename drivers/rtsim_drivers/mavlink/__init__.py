@@ -5,10 +5,10 @@ from __future__ import annotations
 import struct
 from typing import Any
 
+from rtsim.devices.calibration import measured_signals
 from rtsim.devices.codec import TORQUE, Record
 from rtsim.devices.conversation import Conversation
-from rtsim.devices.driver import HOST, Part, Setup
-from rtsim.devices.units import measured_signals
+from rtsim.devices.driver import HOST, Part, Setup, Unit
 from rtsim.params import Param
 from rtsim.params.errors import ConfigError
 from rtsim.systems.signal import Signal
@@ -49,7 +49,7 @@ class Mavlink(LockstepDriver):
     any_baud = streams = True
     example = {"bridge": ["imu.a"], "send_state": True}
 
-    def measured(self) -> tuple[str, ...]:
+    def measured(self, unit: Unit) -> tuple[str, ...]:
         return ("gyro", "accel", "magnetic_field", *(("orientation",) if self.send_state else ()))
 
     def _navigation(self, setup: Setup) -> list[Signal]:

@@ -12,7 +12,7 @@ from typing import Any
 from rtsim.devices.binary import XMODEM, crc_of
 from rtsim.devices.codec import Record
 from rtsim.devices.conversation import Conversation, NoAnswer
-from rtsim.devices.driver import EMULATE, ImuDriver, Setup
+from rtsim.devices.driver import EMULATE, ImuDriver, Setup, Unit
 from rtsim.params import Param
 from rtsim_drivers.vectornav import emulator, host
 from rtsim_drivers.vectornav.packets import BASE_RATE, GROUPS, QUANTITIES, SENTENCES, SYNC, sentence
@@ -76,7 +76,7 @@ class VectorNav(ImuDriver):
     def _mask(self) -> int:
         return _MASK | _MAG_MASK * bool(self.magnetometer)
 
-    def measured(self) -> tuple[str, ...]:
+    def measured(self, unit: Unit) -> tuple[str, ...]:
         return self.measures if self.magnetometer else self.measures[:-1]
 
     def cycle_bytes(self, setup: Setup) -> tuple[int, int]:

@@ -1,0 +1,132 @@
+"""From a unit's parts to its signals and its BRIDGE record: zero offset, direction, gears, wrapping and mounting."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from rtsim.devices import rotations
+from rtsim.devices.codec import BRAKE, COAST, CURRENT, POSITION, TORQUE, VELOCITY, VOLTAGE, Record
+from rtsim.devices.core import PLACES
+from rtsim.devices.driver import HOST, DeviceTable, MotorDriver, Part, Unit
+from rtsim.devices.units import MODES
+from rtsim.params.errors import ConfigError
+from rtsim.systems.signal import Signal
+
+UNIT_FIELDS = {
+    "imu": {"gyro": "gyro", "accel": "accel", "orientation": "orientation", "mag": "magnetic_field"},
+    "encoder": {"position": "position", "velocity": "velocity"},
+}
+"""For each kind of sensor that passes through a unit, the unit's field for each of its ports."""
+
+
+@dataclass
+class Values:
+    """Signals laid end to end, as in `io.inputs` or `io.outputs`."""
+
+    signals: list[Signal] = field(default_factory=list)
+
+    @property
+    def size(self) -> int:
+        return sum(signal.size for signal in self.signals)
+
+    def add(self, signal: Signal) -> int:
+        """Returns the index of its first value."""
+        self.signals.append(signal)
+        return self.size - signal.size
+
+
+def measured_signals(part: Part) -> dict[str, Signal]:
+    """A sensor's signals, by port."""
+    return {
+        port.name: Signal(f"{part.path}.{port.name}", port.size, port.unit, labels=port.labels)
+        for port in part.model.measured
+    }
+
+
+def is_geared(used: Unit) -> bool:
+    """Whether the unit's encoder names a shaft other than the joint."""
+    return "encoder" in used.parts and bool(used.parts["encoder"].model.given("reduction"))
+
+
+def lay_out(driver: DeviceTable, used: Unit, unit: Record, bridge: Record, reads: Values, writes: Values) -> None:
+    """Fill in one unit and its bridge, and add its signals."""
+    for place in PLACES.split():
+        bridge[f"{place}_at"] = -1
+    unit.address, unit.orientation[3] = used.address, 1.0
+    unit.has_imu, unit.has_encoder, unit.has_motor = (kind in used.parts for kind in ("imu", "encoder", "motor"))
+    _add_sensors(driver, used, unit, bridge, writes if driver.role == HOST else reads)
+
+    imu, encoder, motor = (used.parts[k].model if k in used.parts else None for k in ("imu", "encoder", "motor"))
+    if imu and imu.mounting is not None:
+        bridge.mounted, bridge.mounting[:] = 1, rotations.from_euler(*map(float, imu.mounting))
+    direction = encoder.direction if encoder else 1.0
+    rotor_per_joint = motor.reduction if motor and (is_geared(used) or not driver.generic) else 1.0
+    shaft_per_joint = direction * (encoder.reduction if encoder and is_geared(used) else rotor_per_joint)
+    bridge.shaft_per_signal = direction if encoder and encoder.side == "motor" else shaft_per_joint
+    if encoder:
+        unit.position = bridge.zero = encoder.offset  # a host that unwraps an angle starts within half a turn of this
+        if encoder.wrap != "none" and (driver.role == HOST or not driver.generic):
+            bridge.turn, bridge.wrap_from = math.tau, -math.pi if encoder.wrap == "signed" else 0.0
+    if motor:
+        bridge.mode, bridge.torque_scale = MODES[motor.mode], direction * rotor_per_joint
+        scales = {TORQUE: 1 / bridge.torque_scale, CURRENT: direction, VOLTAGE: direction}
+        bridge.command_scale = scales.get(bridge.mode, shaft_per_joint)
+        bridge.command_zero = bridge.zero if bridge.mode == POSITION else 0.0
+        _describe_motor(driver, motor, unit, shaft_per_joint)
+        (_add_real_motor if driver.role == HOST else _add_emulated_motor)(driver, used, unit, bridge, reads, writes)
+
+
+def _add_sensors(driver: DeviceTable, used: Unit, unit: Record, bridge: Record, values: Values) -> None:
+    host, measured = driver.role == HOST, driver.measured(used)
+    unit.derives_velocity = host and "position" in measured and "velocity" not in measured
+    for part in used.parts.values():
+        if not host and not part.model.simulated:
+            raise ConfigError(
+                f"{part.path} is not on the plant, so there is nothing to emulate; give it a joint or a frame",
+                driver.place("bridge"),
+            )
+        for port, name in UNIT_FIELDS.get(part.kind, {}).items():
+            if not host or name in measured or (name == "velocity" and unit.derives_velocity):
+                bridge[f"{name}_at"] = values.add(measured_signals(part)[port])
+
+
+def _describe_motor(driver: DeviceTable, motor: Any, unit: Record, shaft_per_joint: float) -> None:
+    unit.torque_constant, unit.resistance = motor.torque_constant or 0.0, motor.resistance or 0.0
+    unit.torque_limit = (motor.effort_limit or math.inf) / motor.reduction
+    unit.velocity_limit = (motor.speed_limit or math.inf) * abs(shaft_per_joint)
+    if isinstance(driver, MotorDriver):
+        for name in "position_gain", "velocity_gain", "integral_gain", "supply_voltage":
+            unit[name] = getattr(driver, name)
+
+
+def _add_real_motor(
+    driver: DeviceTable, used: Unit, unit: Record, bridge: Record, reads: Values, writes: Values
+) -> None:
+    path, motor = used.parts["motor"].path, used.parts["motor"].model
+    if used.mode != bridge.mode:
+        bridge.command_scale *= motor.torque_constant if used.mode == TORQUE else 1 / motor.torque_constant
+    bridge.mode, bridge.safe_mode = used.mode, used.safe_mode
+    bridge.blind_mode = BRAKE if used.safe_mode != COAST and BRAKE in driver.modes else COAST
+    bridge.command_at = reads.add(Signal(f"{path}.setpoint"))
+    bridge.enabled_at = reads.add(Signal(f"{path}.enabled"))
+    if "torque" in driver.measured(used) and (motor.torque_constant or TORQUE in driver.modes):
+        bridge.torque_at = writes.add(Signal(f"{path}.measured_effort"))
+
+
+def _add_emulated_motor(
+    driver: DeviceTable, used: Unit, unit: Record, bridge: Record, reads: Values, writes: Values
+) -> None:
+    path, motor = used.parts["motor"].path, used.parts["motor"].model
+    bridge.command_at = writes.add(Signal(f"{path}.command", unit=motor.command_unit))
+    if driver.generic:
+        bridge.open_loop, unit.target = 1, bridge.command_zero
+    elif bridge.mode in (VELOCITY, POSITION):
+        raise ConfigError(
+            f'is "{motor.mode}", but the emulator closes that loop itself; use effort, current or voltage',
+            motor.place("mode"),
+        )
+    elif not unit.has_encoder:
+        bridge.position_at = reads.add(Signal(f"joint.{motor.joint}.position"))
+        bridge.velocity_at = reads.add(Signal(f"joint.{motor.joint}.velocity"))
