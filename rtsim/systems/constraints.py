@@ -39,8 +39,8 @@ class Checker:
         bounds = [-math.inf if lower is None else _bound(lower, c), math.inf if upper is None else _bound(upper, c)]
         if wrong := [np.size(bound) for bound in bounds if np.size(bound) not in (1, len(values))]:
             raise ConfigError(f"{self.name} gives {len(values)} values and has {wrong[0]} bounds; give as many, or one")
-        bounds = [np.broadcast_to(bound, len(values)) for bound in bounds]
-        for i, (value, low, high) in enumerate(zip(values, *bounds, strict=True)):
+        lows, highs = (np.broadcast_to(bound, len(values)) for bound in bounds)
+        for i, (value, low, high) in enumerate(zip(values, lows, highs, strict=True)):
             name = f"{self.name}[{i}]" if len(values) > 1 else self.name
             kept = np.logical_and(value >= low - tolerance, value <= high + tolerance)
             c.fail(
