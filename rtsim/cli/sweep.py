@@ -6,7 +6,7 @@ import logging
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -32,6 +32,7 @@ def command(
         int | None, typer.Option(metavar="N", help="Local workers: by default one a core; 0 uses this process.")
     ] = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler of your own.")] = None,
+    timeout: Annotated[str, typer.Option(metavar="TIME", help="How long a case may take on the clock.")] = "10 min",
     restart: Annotated[bool, typer.Option("--restart", help="Discard the results in the folder.")] = False,
     case: Annotated[int | None, typer.Option(metavar="N", help="Run only this case, here, and log it.")] = None,
     log: Annotated[Path | None, typer.Option(metavar="F.mcap", help="With --case: where its log goes.")] = None,
@@ -46,25 +47,21 @@ def command(
         raise ConfigError("runs here, alone; leave out --restart, --scheduler and --workers", Place(key="--case"))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if case is None:
-        passed = _run_all(rig, settings, folder, restart, workers, scheduler)
+        passed = _run_all(rig, settings, folder, restart, workers=workers, scheduler=scheduler, timeout=timeout)
     else:
         passed = _run_one(rig, settings, case, folder, log)
     if not passed:
         raise typer.Exit(1)
 
 
-def _run_all(
-    rig: Path, settings: list[str], folder: Path, restart: bool, workers: int | None, scheduler: str | None
-) -> bool:
+def _run_all(rig: Path, settings: list[str], folder: Path, restart: bool, **where: Any) -> bool:
     from rtsim.telemetry.plain import printable
     from rtsim.testing import sweep
 
     logging.getLogger("distributed").propagate = False
     try:
         with progress_bar("running the cases") as progress:
-            results = sweep(
-                rig, settings, output=folder, restart=restart, workers=workers, scheduler=scheduler, progress=progress
-            )
+            results = sweep(rig, settings, output=folder, restart=restart, progress=progress, **where)
     except KeyboardInterrupt:
         print(f"interrupted; run this again{', without --restart,' * restart} to resume", file=sys.stderr)
         return True

@@ -8,6 +8,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pyarrow.parquet
@@ -22,6 +23,7 @@ from rtsim.testing import sweep
 from rtsim.testing.campaign import cluster
 from rtsim.testing.campaign.campaign import Campaign
 from rtsim.testing.campaign.cases import Cases
+from rtsim.testing.campaign.limit import run_limited
 
 MODELS = """
 import rtsim
@@ -170,6 +172,40 @@ def test_a_diverging_case_or_a_refused_draw_costs_only_itself(lag):
     assert refused.any() and not refused.all()
     assert list(results["verdict"]) == list(np.where(refused, "error", np.where(diverges, "fault", "passed")))
     assert all("model.lag.x" in message for message in results["message"][diverges & ~refused])
+
+
+STUCK = """
+import time
+import rtsim
+
+class Stuck(rtsim.System):
+    hang = rtsim.Param("", default=0.0)
+    n = rtsim.State(1, output=True)
+
+    @rtsim.update("n", rate="10 Hz")
+    def count(self, c):
+        while c.hang:
+            time.sleep(0.01)
+        return c.n + 1
+"""
+
+
+def test_a_case_that_hangs_in_python_or_outside_it_is_lost_alone(lag, tmp_path):
+    path = lag('vary."model.stuck.hang".grid = [0, 1, 0]\n[model.stuck]\ntype = "stuck.py:Stuck"')
+    (tmp_path / "stuck.py").write_text(STUCK)
+    campaign, blocked = Campaign(rtsim.load_rig(path)), threading.Event()
+    campaign.run(0)
+    outcomes = list(run_limited(lambda n: blocked.wait() if n == 3 else campaign.run(n), [0, 1, 3, 2], 2.0))
+    blocked.set()
+    assert [(each.number, each.verdict) for each in outcomes] == [
+        (0, "passed"),
+        (1, "lost"),
+        (3, "lost"),
+        (2, "passed"),
+    ]
+    assert "did not end within 2 s (it was at stuck.py, line 1" in outcomes[1].message
+    with pytest.raises(rtsim.ConfigError, match="timeout"):
+        sweep(path, timeout=0, workers=0)
 
 
 def test_a_function_judges_and_measures(lag):
@@ -327,6 +363,17 @@ def test_a_scheduler_that_loses_one_of_two_workers_gives_the_local_table(lag, tm
     assert (tmp_path / "remote/results.csv").read_bytes() == (tmp_path / "local/results.csv").read_bytes()
 
 
+def test_ctrl_c_ends_a_local_cluster_quietly(lag, tmp_path, wait_for):
+    command = "rtsim", "sweep", lag("samples = 1000000"), "--workers", 1, "-o", tmp_path
+    terminal = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    journal = tmp_path / "cases.jsonl"
+    with started(*command, stderr=subprocess.PIPE, text=True, **terminal) as job:
+        wait_for(lambda: journal.exists() and journal.read_text().count("\n") > 1, 200)
+        os.killpg(job.pid, signal.SIGINT)
+        errors = job.communicate(timeout=200)[1]  # the workers hold the pipe too
+    assert job.returncode == 0 and "Traceback" not in errors and errors.endswith("to resume\n"), errors
+
+
 def test_a_case_that_ends_its_worker_is_lost_alone_and_workers_need_no_files(lag, tmp_path):
     import psutil
 
@@ -345,7 +392,7 @@ def test_a_case_that_ends_its_worker_is_lost_alone_and_workers_need_no_files(lag
         processes = [psutil.Process(pid) for pid in (os.getpid(), *client.run(os.getpid).values())]
         listening = {c.laddr.ip for process in processes for c in process.net_connections() if c.status == "LISTEN"}
         assert listening == {"127.0.0.1"}
-        outcomes = {each.number: each for batch in cluster.run_on(client, campaign, range(20)) for each in batch}
+        outcomes = {each.number: each for batch in cluster.run_on(client, campaign, range(20), 600) for each in batch}
     assert outcomes.pop(5).verdict == "lost"
     assert {n: each.figures["settling"] for n, each in outcomes.items()} == {
         n: figure for n, figure in enumerate(alone["settling"]) if n != 5

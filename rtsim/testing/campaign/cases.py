@@ -9,7 +9,6 @@ from __future__ import annotations
 import hashlib
 import json
 import math
-import tomllib
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any
@@ -17,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from rtsim.params import ANY_UNIT, Table, to_si, unit_of
+from rtsim.params.document import parse_key
 from rtsim.params.errors import ConfigError, Problems
 from rtsim.rig.sweep import GRIDS, SweepSettings, Variation
 from rtsim.testing.quantities import Unit, has_unit
@@ -30,7 +30,7 @@ class Axis:
     """One varied key. Its values are spelled as in a rig file, so that whatever takes them judges their unit."""
 
     def __init__(self, key: str, variation: Variation) -> None:
-        self.key, self.parts, self.kind = key, _parts(key), variation.kind
+        self.key, self.parts, self.kind = key, parse_key(key) or tuple(key.split(".")), variation.kind
         self.points, self.place = variation.points, variation.place()
         self._listed: list[Any] = Table.of({"all": list(getattr(variation, self.kind))}).to_dict()["all"]
         self.lists = self.kind in ("grid", "choice")
@@ -157,18 +157,6 @@ def _quantile(kind: str, share: float, a: float, b: float, low: float = 0.0, hig
         return a
     first, last = (_NORMAL.cdf((limit - a) / b) for limit in (low, high))
     return a + b * _NORMAL.inv_cdf(min(max(first + (last - first) * share, 2**-53), 1 - 2**-53))
-
-
-def _parts(key: str) -> tuple[str, ...]:
-    try:
-        nested: Any = tomllib.loads(f"{key} = 0")
-    except ValueError:
-        return tuple(key.split("."))
-    parts = []
-    while isinstance(nested, dict) and nested:
-        name, nested = next(iter(nested.items()))
-        parts.append(name)
-    return tuple(parts) or (key,)
 
 
 def _items(value: Any) -> list[Any]:

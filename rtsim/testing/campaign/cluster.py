@@ -9,16 +9,19 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
+import signal
 import threading
 import time
 import uuid
 from collections import deque
 from collections.abc import Iterable, Iterator
+from multiprocessing import resource_tracker
 from typing import Any
 
 from rtsim.params.errors import ConfigError, Place, require
 from rtsim.testing.campaign.campaign import Campaign, Job
 from rtsim.testing.campaign.judging import LOST, Outcome
+from rtsim.testing.campaign.limit import run_limited
 
 MAX_WORKERS = 1024
 BATCH_S = 0.5
@@ -37,7 +40,7 @@ def _held(job: Job) -> Job:
     return job
 
 
-def _run_batch(name: str, job: Job, numbers: list[int]) -> tuple[list[Outcome], float]:
+def _run_batch(name: str, job: Job, numbers: list[int], limit_s: float) -> tuple[list[Outcome], float]:
     with _loading:
         if name not in _loaded:
             for old in list(_loaded)[:-3]:
@@ -45,11 +48,41 @@ def _run_batch(name: str, job: Job, numbers: list[int]) -> tuple[list[Outcome], 
             _loaded[name] = Campaign.of_job(job)
         campaign = _loaded[name]
     started = time.perf_counter()
-    return [campaign.run(number) for number in numbers], time.perf_counter() - started
+    return list(run_limited(campaign.run, numbers, limit_s)), time.perf_counter() - started
 
 
 def default_workers() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextlib.contextmanager
+def _shielded() -> Iterator[None]:
+    """For starting a cluster. Its workers never hear Ctrl-C, which a terminal sends to all, and so end in order.
+
+    They inherit that from the cluster's threads. Here a first Ctrl-C waits, as a half-made cluster cannot be closed.
+    """
+    if not hasattr(signal, "pthread_sigmask") or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    heard: list[int] = []
+
+    def defer(number: int, _: object) -> None:
+        heard.append(number)
+        signal.signal(number, handlers[signal.Signals(number)])
+
+    resource_tracker.ensure_running()  # starting it unblocks the signal
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    for number in handlers:
+        signal.signal(number, defer)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    for first in heard[:1]:
+        signal.raise_signal(first)
 
 
 @contextlib.contextmanager
@@ -65,15 +98,16 @@ def connected(scheduler: Any, workers: int) -> Iterator[Any]:
         if scheduler is None:
             settings = {"distributed.scheduler.allowed-failures": 1, "distributed.worker.profile.enabled": False}
             stack.enter_context(dask.config.set(settings))
-            local = distributed.LocalCluster(
-                n_workers=workers,
-                threads_per_worker=1,
-                host=_LOOPBACK,
-                dashboard_address=None,
-                scheduler_kwargs={"dashboard_address": f"{_LOOPBACK}:0"},  # its status pages are always served
-                silence_logs=logging.CRITICAL,
-            )
-            scheduler = stack.enter_context(local)
+            with _shielded():
+                local = distributed.LocalCluster(
+                    n_workers=workers,
+                    threads_per_worker=1,
+                    host=_LOOPBACK,
+                    dashboard_address=None,
+                    scheduler_kwargs={"dashboard_address": f"{_LOOPBACK}:0"},  # its status pages are always served
+                    silence_logs=logging.CRITICAL,
+                )
+                scheduler = stack.enter_context(local)
         try:
             client = distributed.Client(scheduler, timeout=_CONNECT_S, set_as_default=False)
         except (OSError, ValueError) as error:
@@ -82,9 +116,9 @@ def connected(scheduler: Any, workers: int) -> Iterator[Any]:
         yield stack.enter_context(client)
 
 
-def run_on(client: Any, campaign: Campaign, numbers: Iterable[int]) -> Iterator[list[Outcome]]:
+def run_on(client: Any, campaign: Campaign, numbers: Iterable[int], limit_s: float) -> Iterator[list[Outcome]]:
     """The outcomes of each batch, as it ends."""
-    dispatcher, suspects = _Dispatcher(client, campaign.job()), list[int]()
+    dispatcher, suspects = _Dispatcher(client, campaign.job(), limit_s), list[int]()
     try:
         for batch, outcomes in dispatcher.run(deque(numbers), alone=False):
             suspects += batch if outcomes is None else []
@@ -96,8 +130,8 @@ def run_on(client: Any, campaign: Campaign, numbers: Iterable[int]) -> Iterator[
 
 
 class _Dispatcher:
-    def __init__(self, client: Any, job: Job) -> None:
-        self._client, self._job, self._name = client, job, uuid.uuid4().hex
+    def __init__(self, client: Any, job: Job, limit_s: float) -> None:
+        self._client, self._job, self._limit_s, self._name = client, job, limit_s, uuid.uuid4().hex
         self._held = client.submit(_held, job, pure=False)
         self._running: dict[Any, list[int]] = {}
         self._size = 1
@@ -131,7 +165,8 @@ class _Dispatcher:
         while waiting and len(self._running) < most:
             size = 1 if alone else min(self._size, max(len(waiting) // most, min(len(waiting), self._size // 8), 1))
             batch = [waiting.popleft() for _ in range(size)]
-            self._running[self._client.submit(_run_batch, self._name, self._held, batch, pure=False)] = batch
+            future = self._client.submit(_run_batch, self._name, self._held, batch, self._limit_s, pure=False)
+            self._running[future] = batch
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:

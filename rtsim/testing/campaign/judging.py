@@ -75,7 +75,9 @@ class Judging:
                 figures |= self._figures(self._function(run, case.values) if self._takes_case else self._function(run))
             except AssertionError as failure:
                 failures.append(str(failure) or "an assert in the function failed")
-            except Exception as error:
+            except KeyboardInterrupt:
+                raise
+            except BaseException as error:  # sys.exit and pytest.fail too
                 return Outcome(case.number, ERROR, f"the function raised {type(error).__name__}: {error}", figures)
         return Outcome(case.number, FAILED if failures else PASSED, "; ".join(failures), figures)
 

@@ -10,14 +10,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from rtsim.params import Param, Parameterized
 from rtsim.params.errors import ConfigError, Place, require
 from rtsim.rig import load_rig
 from rtsim.testing.campaign import cluster
 from rtsim.testing.campaign.campaign import Campaign
 from rtsim.testing.campaign.journal import Journal
 from rtsim.testing.campaign.judging import Function, Outcome
+from rtsim.testing.campaign.limit import run_limited
 from rtsim.testing.campaign.plots import plot_results
 from rtsim.testing.campaign.results import Results
+from rtsim.testing.quantities import Quantity
+
+
+class _Limit(Parameterized):
+    timeout = Param("s", positive=True)
 
 
 def sweep(
@@ -29,6 +36,7 @@ def sweep(
     restart: bool = False,
     workers: int | None = None,
     scheduler: Any = None,
+    timeout: Quantity = "10 min",
     progress: Callable[[float], None] | None = None,
 ) -> Results:
     """Run the campaign in a rig file's `[sweep]` table.
@@ -36,10 +44,12 @@ def sweep(
     `check` takes each case's Run, and its values if it has a second parameter; it may return a dict of figures.
     With an `output` folder, the results are written there, and cases that it holds already are not run again.
     `workers` are local processes, or with 0, this one. `scheduler` is a Dask scheduler's address, or a Client.
+    A case that takes longer than `timeout` on the wall clock is lost.
     `progress` is told what share of the cases is done.
     """
     if workers is not None and (scheduler is not None or not 0 <= workers <= cluster.MAX_WORKERS):
         raise ConfigError(f"give 0 to {cluster.MAX_WORKERS} local workers, or else a scheduler", Place(key="--workers"))
+    limit_s = min(_Limit(timeout=timeout).timeout, 1e6)
     campaign, journal = Campaign(load_rig(rig, overrides), check), None
     campaign.warn()
     count = campaign.cases.count
@@ -51,7 +61,7 @@ def sweep(
     if done:
         logging.getLogger("rtsim").info("%s has %s of the %s cases already", output, f"{len(done):,}", f"{count:,}")
     numbers = [number for number in range(count) if number not in done]
-    with contextlib.closing(_batches(campaign, numbers, workers, scheduler)) as batches:
+    with contextlib.closing(_batches(campaign, numbers, workers, scheduler, limit_s)) as batches:
         for outcomes in batches:
             if journal:
                 journal.add(outcomes)
@@ -65,15 +75,16 @@ def sweep(
 
 
 def _batches(
-    campaign: Campaign, numbers: list[int], workers: int | None, scheduler: Any
+    campaign: Campaign, numbers: list[int], workers: int | None, scheduler: Any, limit_s: float
 ) -> Generator[list[Outcome], None, None]:
     if campaign.stage.plan.structural:
         numbers = sorted(numbers, key=lambda number: campaign.stage.variant(campaign.cases[number]))
     if workers == 0:
-        yield from ([campaign.run(number)] for number in numbers)
+        with contextlib.closing(run_limited(campaign.run, numbers, limit_s)) as outcomes:
+            yield from ([outcome] for outcome in outcomes)
     elif numbers:
         with cluster.connected(scheduler, min(workers or cluster.default_workers(), len(numbers))) as client:
-            yield from cluster.run_on(client, campaign, numbers)
+            yield from cluster.run_on(client, campaign, numbers, limit_s)
 
 
 def _write(results: Results, folder: Path) -> None:
