@@ -127,6 +127,7 @@ def test_noise_in_the_loop_lowers_coherence_and_does_not_bias(rig):
 
 def test_the_command_writes_a_plot_a_table_and_a_log_that_gives_the_same(cli, rig, tmp_path):
     chirp = "-i", "motor.hinge.command", "--amplitude", "0.05 N*m", "--low", "1Hz"
+    chirp += "--set", "log.rotate_size=100 kB", "--set", "log.quota=1 MB"
     done = cli("bode", rig, *chirp, "-s", POSITION, "--log", "run.mcap", "-o", "a.svg", "-o", "a.csv")
     assert done.returncode == 0, done.stderr
     assert "<svg" in (tmp_path / "a.svg").read_text()
@@ -159,7 +160,7 @@ def test_any_log_with_a_rich_input_will_do(cli, rig, tmp_path):
         ({"input": "motor.hinge.comand"}, 'did you mean "motor.hinge.command"'),
         ({"input": "imu.bob.gyro.y"}, "no model or motor reads"),
         ({"input": "motor.hinge.setpoint"}, "no model or motor reads"),
-        ({"input": "model.pd.input"}, "has 3 elements"),
+        ({"input": "model.pd.input"}, "model.pd.input has 3"),
         ({"outputs": "imu.bob.gyro"}, "not one number"),
         ({"outputs": "joint.hinge.place"}, "no signal"),
         ({"amplitude": "2 deg"}, "N*m"),
@@ -218,6 +219,9 @@ def test_a_real_motor_waits_to_be_armed_and_is_measured_beside_its_twin(tmp_path
                 assert not client.status()["armed"]
                 armed = client.arm(wait=True)
             assert job.wait(200) == 0
+        brief = {"amplitude": 0.2, "low": 4, "high": 8, "duration": 1.3, "settle": 0, "log": tmp_path / "armed.mcap"}
+        bode(tmp_path / "host.toml", "motor.hinge.command", "encoder.hinge.position", arm=True, **brief)
+    assert rtsim.read_log(tmp_path / "armed.mcap")["motor.hinge.setpoint"].max() > 0.19
     log = rtsim.read_log(tmp_path / "run.mcap")
     assert not log["motor.hinge.command"][: armed + 20].any() and log["motor.hinge.setpoint"].max() > 0.19
     _, gain, _, model_gain, _, _ = np.loadtxt(tmp_path / "bode.csv", delimiter=",", skiprows=1).T

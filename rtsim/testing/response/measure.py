@@ -29,13 +29,14 @@ from rtsim.testing.quantities import Quantity
 from rtsim.testing.response.estimate import POINTS, estimate, excited_band, spectra
 from rtsim.testing.response.model import predict
 from rtsim.testing.response.response import Channel, Response
-from rtsim.testing.response.wiring import CHIRP, chirp_in, find_site, total_of
+from rtsim.testing.response.wiring import CHIRP, chirp_in, element_of, find_site, total_of
 from rtsim.testing.run import Run
 
 MAX_TICKS = 10_000_000
 MAX_OUTPUTS = 12
 _LEAST_SAMPLES = 256
-_NO_ROTATION = {"rotate_size": 10**14, "rotate_time": 1e9}
+_NO_ROTATION = {"rotate_size": 10**13, "rotate_time": 1e9, "quota": 10**14}
+"""The measurement is read from one file, and a quota brings rotation with it."""
 _ARMED = "gate.armed"
 _TAIL = 0.15
 _FADE = 0.05
@@ -141,10 +142,7 @@ def _whole(name: str, signals: Mapping[str, Signal]) -> str:
     whole = name if name in signals else whole_of(name)
     if whole not in signals:
         raise ConfigError(f'there is no signal "{name}"; {suggest(name, signals)}')
-    signal = signals[whole]
-    elements = [*(f"[{i}]" for i in range(signal.size)), *(f".{label}" for label in signal.labels)]
-    if name[len(whole) :] not in (elements if signal.size > 1 else [""]):
-        raise ConfigError(f'"{name}" is not one number; name one, as "{whole}{elements[-1] * (signal.size > 1)}"')
+    element_of(name, whole, signals[whole].size, signals[whole].labels)
     return whole
 
 

@@ -10,10 +10,11 @@ import numpy as np
 
 from rtsim.params import Table
 from rtsim.params.document import parse_value
-from rtsim.params.errors import ConfigError, Place, suggest
+from rtsim.params.errors import ConfigError, Place, located, suggest
 from rtsim.propagator import Simulator
 from rtsim.rig import Rig
 from rtsim.rig.board import PLANT, names_signal, whole_of
+from rtsim.systems.signal import element_index, split_element
 
 NAME = "excitation"
 CHIRP, TOTAL = f"model.{NAME}.chirp", f"model.{NAME}.output"
@@ -87,7 +88,8 @@ def find_site(rig: Rig, name: str) -> Site:
             rewired[feed] = whole
         else:
             continue
-        return Site(name, size, _element(whole, name[len(whole) :], size, labels), "" if "|" in unit else unit, rewired)
+        with located(_OPTION):
+            return Site(name, size, element_of(name, whole, size, labels), "" if "|" in unit else unit, rewired)
     known = {*inputs, *board.signals, *(rig.plant.offered_ports() if rig.plant else ())}
     raise ConfigError(f'there is no input or signal "{name}"; {suggest(name, known)}', _OPTION)
 
@@ -112,15 +114,16 @@ def _moved(value: Any, signal: str, labels: tuple[str, ...]) -> Any:
         return [_moved(item, signal, labels) for item in value]
     if not names_signal(value) or signal not in (value, whole_of(value)):
         return value
-    rest = value[len(signal) :]
-    if rest.startswith("."):
-        return f"{TOTAL}[{labels.index(rest[1:])}]" if rest[1:] in labels else value
-    return TOTAL + rest
+    if value == signal:
+        return TOTAL
+    index = element_index(split_element(value)[1], None, labels)
+    return value if index is None else f"{TOTAL}[{index}]"
 
 
-def _element(whole: str, written: str, size: int, labels: tuple[str, ...]) -> int:
-    names = {f"[{index}]": index for index in range(size)} | {f".{label}": i for i, label in enumerate(labels)}
-    if written not in names and (written or size > 1):
-        message = f"{whole} has {size} element{'s' * (size > 1)}; choose one, as {whole}{list(names)[-1] * (size > 1)}"
-        raise ConfigError(message, _OPTION)
-    return names.get(written, 0)
+def element_of(name: str, whole: str, size: int, labels: tuple[str, ...]) -> int:
+    """The index of the one number of `whole` that `name` stands for."""
+    index = element_index(split_element(name)[1], size, labels) if name != whole else 0 if size == 1 else None
+    if index is None:
+        example = whole + (f".{labels[-1]}" if labels else f"[{size - 1}]") * (size > 1)
+        raise ConfigError(f'"{name}" is not one number: {whole} has {size}; name one, as "{example}"')
+    return index
