@@ -71,11 +71,15 @@ class McapReader:
         self._at = len(MAGIC)
         if path.exists() and not path.is_file():
             raise ConfigError("this is not a file; give the path of a log, which ends in .mcap", Place(str(path)))
+        self.read_on(opening_only)
+
+    def read_on(self, opening_only: bool = False) -> None:
+        """Find what has been written since the last time."""
         with self.open() as file:
-            self.size = path.stat().st_size
+            self.size = self.path.stat().st_size
             if file.read(len(MAGIC)) != MAGIC:
                 cause = "the file is empty" if self.size == 0 else "it does not start as an MCAP file does"
-                raise ConfigError(f"not an rtsim log: {cause}", Place(str(path)))
+                raise ConfigError(f"not an rtsim log: {cause}", Place(str(self.path)))
             while not self._scan(file, opening_only) and self._skip(file):
                 if self.skipped_ns is None:
                     self.skipped_ns = max((chunks[-1].start_ns for chunks in self.chunks.values() if chunks), default=0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 
 from rtsim.params.errors import NOWHERE, ConfigError, Place, Problems, suggest
@@ -24,6 +25,7 @@ def choose(signals: Sequence[Signal], patterns: Iterable[str] | None, place: Pla
         found = {signal.name: signal for signal in signals if matches(signal.name, pattern)}
         if not found:
             known = {name for s in signals for name in (s.name, s.name.rpartition(".")[0], topic_of(s.name)) if name}
+            known = known if get_close_matches(pattern[:200], known) else set(map(topic_of, known))
             raise ConfigError(f'no signal matches "{pattern}"; {suggest(pattern, known)}', place)
         chosen |= found
     return list(chosen.values())

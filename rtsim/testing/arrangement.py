@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import sys
 from collections.abc import Mapping, Sequence
@@ -13,7 +14,7 @@ from typing import Any
 import pytest
 
 from rtsim.params.errors import ConfigError, Place, Problems, suggest
-from rtsim.testing.quantities import seconds_of, tolerance_of
+from rtsim.testing.quantities import pattern_of, seconds_of, tolerance_of
 from rtsim.testing.results import ini_folder, path_setting
 
 FAST, REALTIME, ATTACH = MODES = ("fast", "realtime", "attach")
@@ -59,7 +60,7 @@ class Arrangement:
     control: Path | None
     bench: Path | None
     controller: Path | Command | None
-    ready: str | None
+    ready: re.Pattern[str]
     companion_overrides: tuple[str, ...]
 
 
@@ -96,7 +97,7 @@ def arrange(item: pytest.Item) -> Arrangement:
         path_setting(config, "rig_control"),
         bench_folder / bench if bench and mode != ATTACH else None,
         _controller(*_chosen(config, "controller", keys, folder)),
-        keys.get("ready"),
+        pattern_of(keys.get("ready") or ""),
         _listed(config, "rig_companion_set"),
     )
 

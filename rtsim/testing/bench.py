@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,7 +23,7 @@ from rtsim.testing.live_rig import ESTOP, LiveRig
 from rtsim.testing.lock import Locks
 from rtsim.testing.process import Process, started
 from rtsim.testing.quantities import lapse
-from rtsim.testing.witness import Witness
+from rtsim.testing.witness import Invalid, Witness
 
 _COMPILING_S = 900.0
 
@@ -136,6 +135,8 @@ class Bench:
         self._stack.enter_context(self._guard.watching(str(control)))
         if now["state"] == "paused":
             self._stack.callback(_quietly, own.client.pause)
+        elif now["speed"] is None:
+            self._stack.callback(_quietly, own.client.start)
         if now["real_motors"]:
             own.client.disarm()
         if now["speed"] is None:
@@ -149,8 +150,8 @@ class Bench:
         if isinstance(plan.controller, Command):
             where = {"RTSIM_CONTROL": own.client.address, "RTSIM_RUNTIME": str(runtime_directory())}
             process = self._run("controller", plan.controller.words, plan.controller.folder, **where)
-            ready = re.compile(plan.ready or "")
-            self._await("controller", process, lambda: ready.search(process.output), f'say "{plan.ready}"', timeout)
+            what = f'say "{plan.ready.pattern}"'
+            self._await("controller", process, lambda: plan.ready.search(process.output), what, timeout)
         elif plan.controller:
             witness = self._start_rig("controller", plan.controller, plan.companion_overrides, "--arm")
 
@@ -166,7 +167,7 @@ class Bench:
         if self.mode != ATTACH and not own.answers:
             return  # ending the process stops its motors
         live.make_safe()
-        with contextlib.suppress(OSError, Refused, ConfigError):
+        with contextlib.suppress(OSError, Refused, ConfigError, Invalid):
             client, fault = own.client, own.client.status()["fault"]
             if fault:
                 events = own.log(own.first, own.first).events

@@ -21,9 +21,9 @@ from rtsim.testing.check import Check, Plot
 from rtsim.testing.events import Condition
 from rtsim.testing.judge import Judge
 from rtsim.testing.process import Process
-from rtsim.testing.quantities import Quantity, clock, lapse, seconds_of
+from rtsim.testing.quantities import Quantity, clock, lapse, pattern_of, seconds_of
 from rtsim.testing.run import Run
-from rtsim.testing.witness import Witness
+from rtsim.testing.witness import RigFault, Witness
 
 __tracebackhide__ = True
 
@@ -33,10 +33,6 @@ Stimulus = Callable[[Client, int | None], int]
 ESTOP = "emergency stop"
 _LEAD_A_STIMULUS_S = 0.02
 _LONGEST_POLL_S = 0.05
-
-
-class RigFault(AssertionError):
-    """The rig tripped, or the controller ended, and the test did not expect it."""
 
 
 class LiveRig:
@@ -73,6 +69,9 @@ class LiveRig:
         return self._own.seconds(self._own.last)
 
     def status(self) -> dict[str, Any]:
+        """If stimuli are waiting for the clock to start, one tick is run first."""
+        if self._waiting:
+            self._run_a_tick()
         return self._own.look()
 
     # Stimuli.
@@ -86,6 +85,8 @@ class LiveRig:
     def set(self, name: str | dict[str, Any], value: Any = None, *, at: Quantity | None = None) -> None:
         """A parameter, or a dict of several, which land on one tick."""
         values = {key: _plain(one) for key, one in (name if isinstance(name, dict) else {name: value}).items()}
+        if any(one is None for one in values.values()):
+            raise ConfigError('a value is missing; write rig.set("model.target.value", "30 deg")')
         with self._own.asking() as client:
             if new := [key for key in values if key not in self.changed]:
                 self.changed |= {key: old for key, old in client.get(*new).items() if key in new}
@@ -111,7 +112,7 @@ class LiveRig:
 
     def expect_fault(self, match: str = "") -> None:
         """The test runs on after a fault whose text matches, and fails if there is none."""
-        self.expected = re.compile(match)
+        self.expected = pattern_of(match)
 
     def _send(self, stimulus: Stimulus, at: Quantity | None) -> None:
         own = self._own
@@ -130,6 +131,8 @@ class LiveRig:
         try:
             with self._own.asking() as client:
                 stimulus(client, tick)
+        except ConfigError as error:
+            raise error.with_traceback(None) from None
         except Refused as refusal:
             if "has passed" not in str(refusal):
                 raise
@@ -169,7 +172,7 @@ class LiveRig:
             if len(times):
                 plot.times["true"] = times[0]
                 return judge.decide(True, f"{name} is true at {clock(times[0])}", times[0])
-            if now >= end:
+            if now >= end or self._own.ending:
                 since = clock(self._own.seconds(start))
                 judge.decide(False, f"timed out: {name} is never true from {since} to {clock(self.time)}")
 
@@ -180,12 +183,15 @@ class LiveRig:
     def __getitem__(self, name: str) -> Any:
         """The latest value of a signal or a parameter: a float, or an array. Before any tick, one is run."""
         if self._waiting is not None:
-            self.run_for(self._own.step_ns / 1e9)
+            self._run_a_tick()
         with self._own.asking() as client:
             values = client.get(name)
         if name not in values:
             raise ConfigError(f'"{name}" is no single signal; choose one, such as "{next(iter(values))}"')
         return np.array(values[name]) if isinstance(values[name], list) else values[name]
+
+    def _run_a_tick(self) -> None:
+        self.run_for(self._own.step_ns / 1e9)
 
     def _run_from(self, start: int) -> Run:
         own = self._own
@@ -213,6 +219,8 @@ class LiveRig:
 
     def _advance(self, until: int) -> None:
         own = self._own
+        if own.ending:
+            raise RigFault(f"no more time can pass: {own.ending}")
         with own.asking() as client:
             if self._unpaced:
                 client.pause(tick=until)
@@ -222,7 +230,7 @@ class LiveRig:
         while True:
             now = own.look()
             self._note_faults(until)
-            if now["tick"] >= until:
+            if now["tick"] >= until or own.ending:
                 return
             if now["diverged"]:
                 raise RigFault(f"the rig cannot run on after its fault: {now['fault']}")
@@ -246,16 +254,27 @@ class LiveRig:
         own.extend(max(min(own.now["tick"], until), own.last))
         if own.now["fault"] and own.now["fault_tick"] < until and not (self.estops and own.now["fault"] == ESTOP):
             faults.append(f"the rig faulted at {clock(own.seconds(own.now['fault_tick']))}: {own.now['fault']}")
+        if own.ending and own.now["tick"] < until:
+            faults.append(own.ending)
         if self.controller and self.controller.status:
             faults.append(f"the controller {self.controller.ending} by {clock(self.time)}")
         for companion in self._companions:
             companion.extend(companion.look()["tick"])
             if companion.now["fault"]:
                 faults.append(f"the {companion.role} faulted: {companion.now['fault']}")
+            faults += filter(None, [companion.ending])
         for fault in faults:
             self.fault = self.fault or fault
             if not (self.expected and self.expected.search(fault)):
                 raise RigFault(fault)
+
+    def omission(self) -> str | None:
+        """What a test that has come to its end has left undone."""
+        if self._waiting:
+            return "the test's stimuli were never sent, since no time passed; follow them with rig.run_for(...)"
+        if self.expected and not self.fault:
+            return f'a fault that matches "{self.expected.pattern}" was expected, and there was none'
+        return None
 
     def make_safe(self) -> None:
         """Drop what is scheduled, and disarm. Each is sent even to a rig that has not been answering."""

@@ -36,7 +36,7 @@ class Unit:
         return (values - self.offset) / self.factor
 
     def value(self, value: float) -> str:
-        return f"{self.from_si(value):.5g} {self.name}".rstrip()
+        return f"{self.from_si(value) + 0.0:.5g} {self.name}".rstrip()
 
     def span(self, difference: float) -> str:
         return f"{difference / self.factor:.4g} {self.name}".rstrip()
@@ -76,6 +76,13 @@ def seconds_of(argument: object) -> float:
     if not 0 <= found < math.inf:
         raise ConfigError(f'{argument!r} is out of range; give a time from 0 up, such as "250 ms"')
     return found
+
+
+def pattern_of(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise ConfigError(f'"{text}" is no regular expression ({error}); write \\( for a bracket, and so on') from None
 
 
 def clock(time: float) -> str:

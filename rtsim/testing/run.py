@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rtsim.params.errors import ConfigError, suggest
-from rtsim.systems.signal import Signal
+from rtsim.systems.signal import Signal, split_element
 from rtsim.telemetry.info import Event
 from rtsim.telemetry.reader import Log, read_log
 from rtsim.testing import events
@@ -25,8 +25,6 @@ if TYPE_CHECKING:
     from rtsim.propagator.simulator import Recording
 
 __tracebackhide__ = True
-
-_ELEMENT = re.compile(r"(.+)(?:\[([^\[\]]+)\]|\.([^.]+))")
 
 
 class Run:
@@ -62,10 +60,10 @@ class Run:
     def __getitem__(self, name: str) -> Trace:
         """A signal, or an element of one: "imu.tip.gyro[1]", "imu.tip.gyro.y"."""
         if name not in self.signals:
-            element = _ELEMENT.fullmatch(name)
-            if not element or element[1] not in self.signals:
+            whole, element = split_element(name)
+            if whole not in self.signals:
                 raise ConfigError(f'the run has no signal "{name}"; {suggest(name, self.signals)}')
-            return self[element[1]].element(element[2] or element[3])
+            return self[whole].element(element)
         if name not in self._traces:
             signal = self.signals[name]
             self._traces[name] = Trace(self, name, self.source[name], signal.unit, signal.labels)
@@ -74,9 +72,14 @@ class Run:
     @property
     def events(self) -> list[Event]:
         """A log's commands, changes of state and faults during this run, on its clock."""
-        logged = self.source.events if isinstance(self.source, Log) and len(self.time) else []
-        moved = [replace(event, time=round(event.time - self._origin, 9)) for event in logged]
-        return [event for event in moved if self.time[0] <= event.time <= self.time[-1] + self.step + EPSILON]
+        log = self.source
+        if not (isinstance(log, Log) and len(self.time)):
+            return []
+        # What comes after the last row belongs to the next stretch, if there can be one.
+        last = log.complete and log.span and log.span[1] <= log.time[-1]
+        end = self.time[-1] + self.step + (EPSILON if last else -EPSILON)
+        moved = [replace(event, time=round(event.time - self._origin, 9)) for event in log.events]
+        return [event for event in moved if self.time[0] <= event.time <= end]
 
     def event(self, text: str) -> Condition:
         """True at each logged event whose kind is `text`, such as "fault", or whose text has it as whole words."""

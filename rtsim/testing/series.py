@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from rtsim.params import same_quantity
 from rtsim.params.errors import ConfigError
+from rtsim.systems.signal import element_index
 from rtsim.telemetry.rows import Floats
 from rtsim.testing.check import Plot
 from rtsim.testing.events import Condition
@@ -32,16 +33,21 @@ class Series:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}: {len(self.time)} samples>"
 
+    def __bool__(self) -> bool:
+        raise ConfigError(
+            f"{self.name} is a signal, and neither true nor false; check it, or make an event with above()"
+        )
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self.values, dtype, copy=copy)
 
     def element(self, which: int | str) -> Self:
-        names = [*map(str, range(self.size)), *self.labels] if self.size > 1 else []
-        if str(which) not in names:
-            choices = ", ".join(self.labels or names) or "the signal itself"
+        index = element_index(which, self.size, self.labels) if self.size > 1 else None
+        if index is None:
+            choices = ", ".join(self.labels or map(str, range(self.size))) if self.size > 1 else "the signal itself"
             raise ConfigError(f'{self.name} has no element "{which}"; use {choices}')
-        index = names.index(str(which)) % self.size
-        return type(self)(self.run, f"{self.name}[{names[index - self.size]}]", self.values[:, index], self.unit)
+        name = f"{self.name}[{self.labels[index] if self.labels else index}]"
+        return type(self)(self.run, name, self.values[:, index], self.unit)
 
     def norm(self) -> Self:
         values = np.abs(self.values) if self.size == 1 else np.linalg.norm(self.values, axis=1)

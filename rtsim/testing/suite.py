@@ -53,6 +53,8 @@ class Suite:
         config.add_cleanup(self._locks.release)
         config.add_cleanup(self._guard.close)
         self._benches: dict[pytest.Item, Bench] = {}
+        self._excused: tuple[object, ...] | None = None
+        """The fault that the latest invalid test left latched."""
 
     def _say(self, text: str) -> None:
         capture = self._config.pluginmanager.getplugin("capturemanager")
@@ -86,8 +88,8 @@ class Suite:
     def finish(self, item: pytest.Item) -> None:
         """After a test's body that raised nothing."""
         live = self._benches[item].live if item in self._benches else None
-        if live and live.expected and not live.fault:
-            pytest.fail(f'a fault that matches "{live.expected.pattern}" was expected, and there was none', False)
+        if live and (omission := live.omission()):
+            pytest.fail(omission, pytrace=False)
 
     def judge(self, item: pytest.Item, report: pytest.TestReport) -> None:
         bench = self._benches.get(item)
@@ -99,6 +101,7 @@ class Suite:
         if bench.live and not report.passed and bench.witnesses["rig"].answers:
             bench.live.make_safe()  # before a debugger can hold up the teardown
         record = vars(report)["rtsim"] = self._record(bench)
+        self._trace_fault(bench)
         record["invalid"] = [printable(text) for w in bench.witnesses.values() for text in dict.fromkeys(w.troubles)]
         failures = [check for check in (bench.live.checks if bench.live else ()) if not check.passed]
         if failures and report.failed:
@@ -113,12 +116,24 @@ class Suite:
             report.outcome, report.longrepr = "failed", f"{INVALID}: {'; '.join(record['invalid'])}{aside}"
             vars(report).pop("wasxfail", None)
 
+    def _trace_fault(self, bench: Bench) -> None:
+        """A test that cannot start because of what a stall did to the daemon is invalid too."""
+        own = bench.witnesses.get("rig")
+        if own and own.now["fault"]:
+            fault = own.now["pids"], own.now["fault_tick"]
+            if any(witness.troubles for witness in bench.witnesses.values()):
+                self._excused = fault
+            elif fault == self._excused:
+                own.invalid("still holds the fault of an invalid test; look at the bench, then `rtsim ctl reset`")
+
     def _record(self, bench: Bench) -> dict[str, Any]:
         record: dict[str, Any] = {"mode": bench.mode, "timing": [], "checks": []}
         for witness in bench.witnesses.values() if bench.live else ():
             log = None
             with contextlib.suppress(Invalid):
                 try:
+                    if witness.role != "rig" and bench.live and bench.live.time:
+                        witness.take_in_present_tick()
                     log = witness.log(witness.first, witness.last)
                 except (Refused, ConfigError) as error:
                     if not witness.troubles:

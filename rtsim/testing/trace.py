@@ -139,7 +139,7 @@ class Trace(Series):
         short = (goal - values) * np.sign(goal - values[0]) - band
         row = int(np.argmax(short <= 0) if short.min() <= 0 else np.argmin(short))
         plot.levels["target"], plot.point = goal, (time[row], values[row])
-        deadline, claim = _deadline(plot, by, slack, plot.unit.value(goal))
+        deadline, claim = _deadline(plot, time, by, slack, plot.unit.value(goal))
         if short[row] > 0:
             nearest = f"{plot.unit.value(values[row])} at {clock(time[row])}, {plot.unit.span(short[row])} short"
             return judge.decide(False, f"{self.name} does not reach {claim}: its nearest is {nearest}")
@@ -164,7 +164,7 @@ class Trace(Series):
         judge, time, values = self._begin("settles_to", "s", start, end, target, within)
         plot, goal = judge.plot, value_of(target, self.unit)
         band, error = tolerance_of(within, self.unit, goal - values[0]), np.abs(values - goal)
-        deadline, claim = _deadline(plot, by, slack, f"{plot.unit.value(goal)} within {plot.unit.span(band)}")
+        deadline, claim = _deadline(plot, time, by, slack, f"{plot.unit.value(goal)} within {plot.unit.span(band)}")
         since = time[0] if by is None else min(deadline, time[-1])
         plot.band = np.array([since, time[-1]]), np.full(2, goal - band), np.full(2, goal + band)
         seen = by is None or deadline <= time[-1] + EPSILON
@@ -288,8 +288,10 @@ class Trace(Series):
         return judge, time, values
 
 
-def _deadline(plot: Plot, by: Time, slack: Quantity, claim: str) -> tuple[float, str]:
+def _deadline(plot: Plot, time: Floats, by: Time, slack: Quantity, claim: str) -> tuple[float, str]:
     if by is None:
         return math.inf, claim
+    if seconds_of(by) < time[0] - EPSILON:
+        raise ConfigError(f"by={by!r} is before the window starts at {clock(time[0])}; give it on the same clock")
     deadline = plot.times["deadline"] = seconds_of(by) + seconds_of(slack)
     return deadline, f"{claim} by {clock(deadline)}"

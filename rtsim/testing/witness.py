@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 import time
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from rtsim.params.errors import ConfigError
 from rtsim.service.client import Client
 from rtsim.service.protocol import Message
 from rtsim.telemetry.mcap_reader import McapReader
@@ -19,12 +21,18 @@ from rtsim.testing.arrangement import Limits
 from rtsim.testing.check import Plot
 from rtsim.testing.quantities import Unit, clock, lapse
 
+__tracebackhide__ = True
+
 _TIMING_FAULT = re.compile(r"too many overruns|a tick started [\d.]+ ms late|the log is losing data")
 _TIMING = ("executive.lateness", "executive.work")
 
 
 class Invalid(Exception):
     """The rig itself failed, so the test can say nothing of the device."""
+
+
+class RigFault(AssertionError):
+    """The rig tripped, or the controller or the run ended, and the test did not expect it."""
 
 
 class Witness:
@@ -35,6 +43,8 @@ class Witness:
         self.client = Client(address, timeout=limits.timeout)
         self.troubles: list[str] = []
         self.answers = True
+        self.ending: str | None = None
+        """Why a model ended the run, if one did. That is behaviour to be judged, and no trouble of the rig's."""
         self.now = self._at_first = self._at_last = self.client.status()
         self.step_ns: int = round(self.now["period_us"] * 1e3)
         self.since = self.first = self.last = int(self.now["tick"])
@@ -46,27 +56,47 @@ class Witness:
     @contextlib.contextmanager
     def asking(self) -> Iterator[Client]:
         if not self.answers:
-            raise Invalid(self.troubles[-1])
+            raise self._gone()
         try:
             yield self.client
-        except OSError as error:
-            self.answers, silent = False, isinstance(error, TimeoutError)
-            raise self.invalid(f"did not answer for {lapse(self._limits.timeout)}" if silent else "ended") from None
+        except TimeoutError:
+            self.answers = False
+            raise self.invalid(f"did not answer for {lapse(self._limits.timeout)}") from None
+        except OSError:
+            self.answers = False
+            self._read_ending()
+            raise self._gone() from None
+
+    def _gone(self) -> Exception:
+        return RigFault(self.ending) if self.ending else Invalid(self.troubles[-1])
+
+    def _read_ending(self) -> None:
+        """A rig finishes its log before it stops answering."""
+        with contextlib.suppress(ConfigError, KeyError, TypeError):
+            newest = Path(self.now["newest_log"])
+            while following := (closing := Log([self._file(newest)]).closing).get("next"):
+                newest = newest.with_name(following)
+            if (report := closing["report"])["reason"]:
+                self.now = self.now | report | {"newest_log": str(newest)}
+                when = clock(self.seconds(report["ticks"]))
+                self.ending = f"a model ended the {self.role}'s run at {when}: {report['reason']}"
+                return
+        self.invalid("ended")
 
     def look(self) -> Message:
-        """Raises Invalid if the rig has failed for a reason of its own."""
+        """Raises Invalid if the rig has failed for a reason of its own. Once a model has ended it, its last status."""
         deadline = time.monotonic() + self._limits.timeout
-        with self.asking() as client:
-            while (now := client.status())["fault_pending"] and now["pids"]["executive"]:  # its text is on the way
+        with contextlib.suppress(RigFault), self.asking() as client:
+            while _changing(now := client.status()):
                 if time.monotonic() > deadline:
                     raise TimeoutError
                 time.sleep(0.002)
-        self.now = now
-        if now["pids"]["executive"] is None or _TIMING_FAULT.match(now["fault"] or ""):
-            raise self.invalid(f"stopped: {now['fault'] or 'its run is over'}")
-        if now["pids"] != self._at_first["pids"]:
+            self.now = now
+        if self.now["pids"]["executive"] is None or _TIMING_FAULT.match(self.now["fault"] or ""):
+            raise self.invalid(f"stopped: {self.now['fault']}")
+        if self.now["pids"] != self._at_first["pids"]:
             raise self.invalid("was started again during the test")
-        return now
+        return self.now
 
     def begin(self, tick: int) -> None:
         self.first = self.last = tick
@@ -75,18 +105,30 @@ class Witness:
     def extend(self, tick: int) -> None:
         self.last, self._at_last = tick, self.now
 
+    def take_in_present_tick(self) -> None:
+        """A rig that is stalled now shows it only once that tick has run."""
+        with contextlib.suppress(RigFault), self.asking() as client:
+            for _ in range(2):  # the loop answers just before a tick, and so the second time after it
+                client.get("gate.armed")
+        self.extend(max(min(self.look()["tick"], self.last + 1), self.last))
+
     def seconds(self, tick: int) -> float:
         """On the test's clock."""
         return (tick - self.first) * self.step_ns / 1e9
 
     def log(self, start: int, end: int) -> Log:
-        with self.asking() as client:
+        oldest, newest = Path(self._at_first["newest_log"]), None
+        with contextlib.suppress(RigFault), self.asking() as client:
             client.flush()
-            oldest, newest = (Path(status["newest_log"]) for status in (self._at_first, client.status()))
-            if newest != oldest:  # it may have been begun only just now
+            if (newest := Path(client.status()["newest_log"])) != oldest:  # it may have been begun only just now
                 client.flush()
-        files = [McapReader(path) for path in _parts(oldest, newest)]
-        return Log(files, None, start * self.step_ns, end * self.step_ns)
+        paths = _parts(oldest, newest if newest and not self.ending else Path(self.now["newest_log"]))
+        return Log(list(map(self._file, paths)), None, start * self.step_ns, end * self.step_ns)
+
+    def _file(self, path: Path) -> McapReader:
+        file = _opened(path, self._at_first["pids"]["supervisor"])
+        file.read_on()
+        return file
 
     def assess(self, log: Log | None) -> tuple[dict[str, Any], Plot | None]:
         """Adds to `troubles`. Returns the timing figures, and their plot."""
@@ -137,6 +179,17 @@ class Witness:
             )
         lines = {f"{self.role}: lateness": (times, lateness), "work": (times, work)}
         return Plot(Unit("ms", 1e-3), lines, levels={"period": self.step_ns / 1e9})
+
+
+def _changing(status: Message) -> bool:
+    """The text of its fault is on the way; or its run is over, and it is about to exit."""
+    return bool(status["fault_pending"] if status["pids"]["executive"] else not status["fault"])
+
+
+@functools.lru_cache(8)
+def _opened(path: Path, writer: int) -> McapReader:
+    """Kept from test to test, since a daemon's log may have been growing for days."""
+    return McapReader(path)
 
 
 def _parts(oldest: Path, newest: Path) -> list[Path]:

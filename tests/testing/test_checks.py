@@ -170,6 +170,8 @@ def test_a_tolerance_in_celsius_is_a_difference():
         (lambda run: run["x"].stays_at(math.nan, within=1), "not a number"),
         (lambda run: run["x"].stays_within(2, 1), "no range"),
         (lambda run: run["x"].rms(start="1 kg"), "expected a time"),
+        (lambda run: run["x"].settles_to(1, within=0.1, start="2 s", by="1 s"), "before the window starts at 2 s"),
+        (lambda run: bool(run["x"]), "neither true nor false"),
         (lambda run: bool(run["x"].above(0)), "at some times"),
         (lambda run: run["x"].follows(run_of(unit="m", x=LAG), within=1), "like with like"),
     ],

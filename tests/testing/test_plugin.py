@@ -42,10 +42,12 @@ def test_stimuli_land_on_their_tick(rig):
     rig.set({"model.level.value": 3}, at="123 ms")
     rig.inject("model.level.output", "bias", value=10, at="400 ms", duration="7 ms")
     rig.set("model.level.value", 50, at="1 h")
+    rig.inject("model.level.output", "bias", value=0, at="700 ms", duration="1 ms")
     rig.inject("model.level.output", "bias", value=0.5, at="600 ms")
     level = rig.run_for("700 ms")["model.level.output"]
     assert list(level.time) == [k / 1000 for k in range(700)]
     assert list(level.values) == [2] * 123 + [3] * 277 + [13] * 7 + [3] * 193 + [3.5] * 100
+    assert not any("inject" in event.text for event in rig.history().events if event.time >= 0.7)
     assert rig.time == 0.7 and rig["model.level.value"] == 3
     rig.set("model.level.value", 4)
     assert rig.run_for("10 ms")["model.level.output"].stays_at(4.5, within=0) == 0
@@ -82,17 +84,17 @@ def write(tmp_path):
 
 @pytest.fixture
 def daemon(tmp_path, wait_for):
-    def connect():
+    def connect(control):
         try:
-            return rtsim.Client(tmp_path / "control")
+            return rtsim.Client(tmp_path / control)
         except rtsim.ConfigError:
             return None
 
     @contextlib.contextmanager
-    def start(rig):
-        gently = [f"--set={setting}" for setting in (*GENTLE, "executive.max_catch_up=60")]
-        process = rtsim_process(tmp_path, "daemon", rig, "--control=control", "--duration=280s", *gently)
-        with process, wait_for(connect, 250) as client:
+    def start(rig, *settings, control="control"):
+        gently = [f"--set={setting}" for setting in (*GENTLE, "executive.max_catch_up=60", *settings)]
+        process = rtsim_process(tmp_path, "daemon", rig, f"--control={control}", "--duration=280s", *gently)
+        with process, wait_for(lambda: connect(control), 250) as client:
             wait_for(lambda: client.status()["state"] == "running")
             yield client
 
@@ -129,16 +131,56 @@ def test_the_example_suite_passes_attached(configs, run_pytest, daemon):
         assert (client.status()["armed"], client.status()["fault"]) == (False, None)
 
 
-def test_the_example_passes_against_emulated_devices(configs, run_pytest):
-    rigs = f"--rig=arm.toml={configs}/tests/arm_wired.toml", f"--rig-bench={configs}/demo_bench.toml"
-    devices = [f"--rig-set=device.{key}=10" for key in ("ahrs.timeout", "drive.timeout", "drive.watchdog")]
-    options = configs / "tests", "-k", "holds", *rigs, *GENTLY, *devices
-    status, output = run_pytest(*options)
+# So that no limit trips, however long either end stalls with a command held.
+DOCILE = [f"joint.{name}.damping=2" for name in ("shoulder", "elbow")]
+ROOMY = [f"motor.{name}.limits.{key}" for name in ("shoulder", "elbow") for key in ("position=[-999,999]", "speed=999")]
+WIRED = """
+pytestmark = pytest.mark.rig("{tests}/arm_wired.toml", bench="{tests}/../demo_bench.toml")
+
+def test_moves(rig):
+    assert not rig.status()["armed"]
+    rig.arm()
+    rig.set("model.target.value", "30 deg")
+    rig.wait_until(lambda run: run["encoder.elbow.position"].near("30 deg", within="1 deg"), timeout="100 s")
+"""
+
+
+def test_host_devices_need_real_time_and_a_bench_that_stalls_is_not_the_devices_fault(configs, write, run_pytest):
+    write(
+        WIRED.format(tests=configs / "tests")
+        + textwrap.dedent("""
+            def test_stalls(rig):
+                import rtsim, threading
+                rig.arm()
+                rig.run_for("10 ms")
+                pid = rtsim.Client(rig.client.address.replace("-rig.", "-bench.")).status()["pids"]["executive"]
+                os.kill(pid, signal.SIGSTOP)
+                try:
+                    rig.run_for("60 s")
+                finally:
+                    threading.Timer(0.5, os.kill, (pid, signal.SIGCONT)).start()
+        """)
+    )
+    status, output = run_pytest("-k", "stalls")
     assert status == 1 and "give --rig-mode=realtime" in output, output
-    status, output = run_pytest(*options, "--rig-mode=realtime", "--rig-max-overruns=100%", "--rig-max-lateness=30ms")
-    if status == 75:
-        pytest.skip("this machine stalled for longer than the loop can bear")
-    assert status == 0 and "1 passed" in output, output
+    options = "--rig-mode=realtime", "--rig-max-lateness=200ms", "--rig-max-overruns=100%"
+    devices = [f"--rig-set=device.{key}=1" for key in ("ahrs.timeout", "drive.timeout", "drive.watchdog")]
+    status, output = run_pytest("-k", "stalls", *GENTLY, *options, *devices)
+    assert status == 75 and "1 invalid" in output, output
+
+
+def test_a_daemon_with_real_motors_is_armed_only_within_a_test(configs, write, run_pytest, daemon):
+    write(WIRED.format(tests=configs / "tests"))
+    devices = [f"device.{key}=60" for key in ("ahrs.timeout", "drive.timeout", "drive.watchdog")]
+    patient = [*devices, *ROOMY, "executive.max_consecutive_overruns=1000000"]
+    with (
+        daemon(configs / "demo_bench.toml", *DOCILE, control="bench") as bench,
+        daemon(configs / "tests/arm_wired.toml", *patient) as client,
+    ):
+        status, output = run_pytest("--rig-control=control", *PATIENT)
+        assert status == 0 and "1 passed" in output, output
+        assert (client.status()["armed"], client.get("model.target.value")) == (False, {"model.target.value": 0})
+        assert rtsim.read_log(bench.flush())["joint.elbow.position"].max() > 0.5
 
 
 def test_the_example_finds_a_planted_bug(configs, run_pytest, tmp_path):
@@ -327,6 +369,48 @@ def test_a_controller_in_lockstep_runs_unpaced_and_is_to_blame_when_it_hangs(wri
     assert status == 1 and "the controller did not answer: the rig waited at 0.501 s" in output, output
 
 
+def test_a_model_that_ends_the_run_is_judged_and_stimuli_must_be_sent(write, run_pytest, tmp_path):
+    write("""
+        pytestmark = pytest.mark.rig("ends.toml")
+
+        def test_unexpected(rig):
+            rig.run_for("1 s")
+
+        def test_expected(rig):
+            rig.expect_fault("chirp has ended")
+            rig.disarm(at="1 h")
+            assert rig.status()["tick"] == 1
+            assert 0.5 <= rig.run_for("1 s").time[-1] < 0.51
+
+        def test_unsent(rig):
+            rig.inject("model.levle", "stuck")
+    """)
+    model = 'type = "Excitation"\namplitude = 1\nlow = 1\nhigh = 2\nduration = 0.5'
+    (tmp_path / "ends.toml").write_text(f"{SMALL}[model.chirp]\n{model}")
+    status, output = run_pytest()
+    assert status == 1 and "2 failed, 1 passed" in output, output
+    assert "a model ended the rig's run at 0.50" in output and "stimuli were never sent" in output
+
+
+def test_a_fault_that_an_invalid_test_leaves_in_a_daemon_makes_the_next_invalid(write, run_pytest, daemon):
+    write("""
+        def test_stalls_and_trips(rig):
+            rig.run_for("10 ms")
+            os.kill(pid := rig.status()["pids"]["executive"], signal.SIGSTOP)
+            time.sleep(0.3)
+            os.kill(pid, signal.SIGCONT)
+            rig.run_for("10 ms")
+            rig.set("model.level.value", 200)
+            rig.run_for("10 ms")
+
+        def test_next(rig):
+            pass
+    """)
+    with daemon("small.toml"):
+        status, output = run_pytest("--rig-control=control", "--rig-max-lateness=200ms", "--rig-lead=2s")
+        assert status == 75 and "2 invalid" in output and "still holds the fault" in output, output
+
+
 def test_a_lock_is_all_or_nothing(tmp_path):
     a, b = (str(tmp_path / name) for name in "ab")
     first, second, third = (Locks(0, print) for _ in range(3))
@@ -348,9 +432,12 @@ def test_mistakes_get_a_message_and_no_traceback(write, run_pytest, tmp_path):
 
         @pytest.mark.rig("small.toml", set=["model.level.valeu=1"])
         def test_bad_key(rig): pass
+
+        @pytest.mark.rig("small.toml", controller="true", ready="(")
+        def test_bad_pattern(rig): pass
     """)
     status, output = run_pytest()
-    assert status == 1 and "3 errors" in output and "Traceback" not in output and "rtsim/testing" not in output, output
+    assert status == 1 and "4 errors" in output and "Traceback" not in output and "rtsim/testing" not in output, output
     assert "absent.toml" in output and 'did you mean "controller"' in output and 'did you mean "value"' in output
     for option in ("--rig-mode=fats", "--rig-max-lateness=3kg", "--rig=smal.toml=x.toml", "--rig-report=small.toml"):
         status, output = run_pytest(option)
