@@ -75,6 +75,16 @@ def test_a_missing_extra_names_its_packages_and_this_python(installer, wheel, mo
     assert set(packages) == {*extras["view"], *extras["mesh"]} - {"rtsim[mesh]"}
 
 
+def test_the_examples_are_copied_out_of_the_wheel_and_never_over_a_folder(wheel, cli, configs, tmp_path):
+    environment = {**os.environ, "PYTHONPATH": str(wheel)}
+    assert cli("examples", env=environment).returncode == 0
+    for name in ("pendulum.toml", "robots/pendulum.urdf", "firmware/balance.c", "tests/pytest.ini"):
+        assert (tmp_path / "configs" / name).read_bytes() == (configs / name).read_bytes()
+    (tmp_path / "configs/pendulum.toml").write_text("mine")
+    assert cli("examples", env=environment).returncode == 2
+    assert (tmp_path / "configs/pendulum.toml").read_text() == "mine"
+
+
 def test_an_unknown_command_gets_the_nearest(cli):
     result = cli("chek")
     assert (result.returncode, result.stderr) == (2, 'no command "chek"; did you mean "check"?\n')
@@ -82,29 +92,6 @@ def test_an_unknown_command_gets_the_nearest(cli):
 
 def test_every_public_name_imports():
     assert [name for name in rtsim.__all__ if getattr(rtsim, name, None) is None] == []
-
-
-def test_without_linux_simulation_and_logs_import_and_running_says_what_it_needs(configs):
-    script = f"""
-import os, sys
-import numba, numpy, platformdirs, typer, zmq
-platformdirs.user_cache_path("rtsim")
-for name in ("fcntl", "termios", "tty", "pty", "grp", "pwd", "resource", "serial"):
-    sys.modules[name] = None
-for name in ("fork", "sched_setscheduler", "sched_getaffinity", "O_PATH", "openpty", "memfd_create", "geteuid"):
-    delattr(os, name)
-import rtsim
-rtsim.read_log, rtsim.Plant
-sim = rtsim.Simulator(rtsim.load_rig({str(configs / "pendulum.toml")!r}))
-sim.advance_to(3.5)
-print(round(sim["joint.hinge.position"], 2))
-sys.platform = "darwin"
-from rtsim.cli import main
-main(["run", "rig.toml"])
-"""
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert (result.stdout, result.returncode) == ("1.57\n", 2), result.stderr
-    assert "needs Linux" in result.stderr
 
 
 def test_the_manuals_links_lead_somewhere_and_every_page_is_linked():

@@ -19,6 +19,7 @@ from rtsim.version import __version__
 COMMANDS = {
     "Start": {
         "demo": "Close a loop between two shipped rigs, over pseudo-terminals",
+        "examples": "Copy the example rigs to a folder",
         "init": "Write a hardware file and a rig for a robot description",
         "check": "Validate a rig, opening no device",
         "run": "Run a rig",
@@ -51,6 +52,8 @@ COMMANDS = {
         "schema": "Print the rig file's JSON Schema",
     },
 }
+NEED_LINUX = ("demo", "run", "daemon", "doctor", "service", "compile", "replay", "devices", "probe")
+"""They run the tick, compile its I/O or look at serial ports. Elsewhere their modules are never imported."""
 
 
 def _usage() -> str:
@@ -69,11 +72,16 @@ def _dispatch(arguments: list[str]) -> None:
         print(f"rtsim {__version__}")
     elif name not in known:
         raise ConfigError(f'no command "{name}"; {suggest(name, known)}')
+    elif name in NEED_LINUX and sys.platform != "linux":
+        raise ConfigError(
+            f"rtsim {name} needs Linux; here, rtsim.Simulator runs a rig unpaced from Python, "
+            "and rtsim check, sweep, log and view work"
+        )
     else:
         if name in ("run", "daemon", "demo"):
             # Until something is opened there is nothing to undo, and an exception could be lost inside the compiler.
-            for each in {"SIGINT", "SIGTERM", "SIGHUP"} & signal.Signals.__members__.keys():
-                signal.signal(signal.Signals[each], lambda *_: os._exit(0))
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                signal.signal(number, lambda *_: os._exit(0))
         importlib.import_module(f"rtsim.cli.{name}").app(args=arguments[1:], prog_name=f"rtsim {name}")
 
 

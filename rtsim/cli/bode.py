@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
-from rtsim.cli.common import Overrides, make_app
+from rtsim.cli.common import Force, Overrides, make_app
 from rtsim.params.errors import ConfigError, Place, require
 
 app = make_app()
@@ -46,7 +46,7 @@ def command(
         list[Path] | None,
         typer.Option("--output", "-o", metavar="FILE", help=".png, .svg, .pdf or .csv; by default two under runs."),
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")] = False,
+    force: Force = False,
 ) -> None:
     """Measure a frequency response. Exit status: 0 done, 1 the run ended before the chirp, 2 bad input."""
     from rtsim.systems import SimulationFault

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rtsim.cli.common import Overrides, make_app
+from rtsim.cli.common import Overrides, RigFile, make_app
 
 if TYPE_CHECKING:
     from rtsim.rig import Rig
@@ -19,7 +18,7 @@ app = make_app()
 
 @app.command()
 def command(
-    rig_file: Annotated[Path, typer.Argument(metavar="RIG", help="The rig file.")],
+    rig_file: RigFile,
     overrides: Overrides = None,
     graph: Annotated[bool, typer.Option("--graph", help="Draw the wiring as text.")] = False,
     dot: Annotated[bool, typer.Option("--dot", help="Print only the wiring, for Graphviz.")] = False,

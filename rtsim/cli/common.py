@@ -1,20 +1,37 @@
-"""What the commands share."""
+"""The options that several commands share, and the reading of their values."""
 
 from __future__ import annotations
 
-import logging
-import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import os
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from rtsim.params.errors import ConfigError, Place, located
+
+RigFile = Annotated[Path, typer.Argument(metavar="RIG", help="The rig file.")]
 Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a key of the rig file, such as model.pid.kp=4."),
 ]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Force = Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")]
+
+Address = Annotated[
+    str | None,
+    typer.Option(help="The rig's telemetry endpoint, or its name if it is on this PC. One running rig needs none."),
+]
+Key = Annotated[Path | None, typer.Option(metavar="FILE", help="Your .key_secret file, for a rig that uses CURVE.")]
+ServerKey = Annotated[str | None, typer.Option(metavar="FILE", help="The rig's public key, or its .key file.")]
+Control = Annotated[
+    str | None, typer.Option(metavar="tcp://HOST:PORT", help="Where the emergency stop reaches a rig on another PC.")
+]
+Plots = Annotated[list[str] | None, typer.Option(metavar="SIGNAL", help="Plot it from the start; repeatable.")]
+
+Search = Annotated[list[Path] | None, typer.Option(metavar="FOLDER", help="Holds ROBOT's ROS packages or meshes.")]
+MeshRoot = Annotated[Path | None, typer.Option(metavar="FOLDER", help="Replaces the start of every mesh's path.")]
+XacroArguments = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="For a xacro file.")]
 
 
 def make_app() -> typer.Typer:
@@ -27,23 +44,33 @@ def make_app() -> typer.Typer:
     )
 
 
-@contextmanager
-def progress_bar(activity: str) -> Iterator[Callable[[float], None]]:
-    """A bar on a terminal; elsewhere a line every few seconds."""
-    if sys.stderr.isatty():
-        from rich.console import Console
-        from rich.progress import Progress
+def xacro_arguments(items: list[str] | None) -> dict[str, str]:
+    """ROS's NAME:=VALUE is taken too."""
+    if malformed := [item for item in items or () if "=" not in item]:
+        raise ConfigError(f'--argument "{malformed[0]}" is not NAME=VALUE')
+    return {name.removesuffix(":"): value for name, _, value in (item.partition("=") for item in items or ())}
 
-        with Progress(console=Console(stderr=True), transient=True) as bar:
-            task = bar.add_task(activity, total=1.0)
-            yield lambda fraction: bar.update(task, completed=fraction)
+
+def duration_seconds(duration: str | None) -> float | None:
+    from rtsim.params import to_si
+    from rtsim.params.document import parse_value
+
+    if duration is None:
+        return None
+    with located(Place(key="--duration")):
+        seconds = to_si(parse_value(duration), "s")
+        if not 0 < seconds < 1e9:
+            raise ConfigError(f'"{duration}" is out of range; give a time such as 10s, or leave it out to run on')
+    return seconds
+
+
+def check_report(report: Path | None, *others: Path | None) -> None:
+    """Refuse now what could otherwise only fail after the run."""
+    if report is None:
         return
-    shown = time.monotonic()
-
-    def tell(fraction: float) -> None:
-        nonlocal shown
-        if time.monotonic() - shown > 3:
-            shown = time.monotonic()
-            logging.getLogger("rtsim").info("%s: %.0f%%", activity, 100 * fraction)
-
-    yield tell
+    place = Place(str(report), key="--report")
+    if any(other and other.resolve() == report.resolve() for other in others):
+        raise ConfigError("is also the rig or the log; choose another name", place)
+    nearest = next(path for path in (report, *report.absolute().parents) if os.path.exists(path))  # noqa: PTH110
+    if nearest.is_dir() == (nearest == report) or not os.access(nearest, os.W_OK):
+        raise ConfigError("cannot be written; name a file in a folder that you can write", place)

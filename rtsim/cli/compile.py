@@ -8,7 +8,8 @@ from typing import Annotated
 
 import typer
 
-from rtsim.cli.common import Overrides, make_app
+from rtsim.cli.common import Overrides, RigFile, make_app
+from rtsim.cli.progress import telling_of_compiling
 from rtsim.params.errors import ConfigError, Place
 
 app = make_app()
@@ -16,7 +17,7 @@ app = make_app()
 
 @app.command()
 def command(
-    rig_file: Annotated[Path, typer.Argument(metavar="RIG", help="The rig file.")],
+    rig_file: RigFile,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="F.rtsim", help="By default, the rig's name, here.")
     ] = None,
@@ -24,7 +25,7 @@ def command(
 ) -> None:
     """Compile a rig ahead of time. Every command that takes a rig takes the bundle, which needs no other file."""
     from rtsim.executive.loop import Plan
-    from rtsim.params import cache, progress
+    from rtsim.params import cache
     from rtsim.rig import load_rig
     from rtsim.rig.snapshot import is_bundle, write_bundle
     from rtsim.rig.sources import mesh_files
@@ -33,7 +34,7 @@ def command(
     output = output or Path(rig_file.name).with_suffix(".rtsim")
     if output.exists() and not is_bundle(output):
         raise ConfigError("exists and is not a bundle; choose another name with -o", Place(str(output)))
-    with cache.recording() as code, progress.listening(print):
+    with cache.recording() as code, telling_of_compiling():
         rig = load_rig(rig_file, overrides or ())
         Session(rig, Plan())
     snapshot = rig.snapshot()

@@ -3,35 +3,50 @@
 from __future__ import annotations
 
 import json
-import math
 import sys
-import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from rtsim.cli.common import Overrides, make_app
+from rtsim.cli.common import Json, Key, Overrides, RigFile, ServerKey, make_app
+from rtsim.params.document import parse_value
 from rtsim.params.errors import ConfigError
 from rtsim.service.client import Client, Refused
 from rtsim.service.summary import describe_status
+from rtsim.telemetry.plain import strict_json
 
 app = make_app()
 
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 At = Annotated[str | None, typer.Option(metavar="TIME", help='Schedule it for this simulated time, such as "2.5 s".')]
 
 
-@app.callback()
+class _Verbs(TyperGroup):
+    def parse_args(self, context: Any, args: list[str]) -> list[str]:
+        """The options that choose the rig may follow the verb too."""
+        first, rest, words = [], [], iter(args)
+        for word in words:
+            option, equals, value = word.partition("=")
+            if option in ("--control", "--key", "--server-key"):
+                first += [option, value if equals else next(words, "")]
+                if not first[-1]:  # as from an unset variable, which must not mean whichever rig is running
+                    raise ConfigError(f"{option} has no value; give one, or leave it out")
+            else:
+                rest.append(word)
+        return super().parse_args(context, first + rest)
+
+
+@app.callback(cls=_Verbs, no_args_is_help=True)
 def ctl(
     context: typer.Context,
     control: Annotated[
-        str | None, typer.Option(metavar="SOCKET_PATH", help="The rig's socket. Not needed while only one is running.")
+        str | None,
+        typer.Option(metavar="RIG", help="Its name, its socket's path or tcp://HOST:PORT. One running rig needs none."),
     ] = None,
-    key: Annotated[Path | None, typer.Option(help="Your .key_secret file, for --control tcp://HOST:PORT.")] = None,
-    server_key: Annotated[str | None, typer.Option(metavar="KEY", help="The rig's public key, or its file.")] = None,
+    key: Key = None,
+    server_key: ServerKey = None,
 ) -> None:
     """Control a running rig. A command prints the tick at which it took effect."""
     context.obj = {"address": control, "key": key, "server_key": server_key}
@@ -49,16 +64,6 @@ def _rig(context: typer.Context) -> Iterator[Client]:
         raise typer.Exit(1) from None
 
 
-def _value(text: str) -> Any:
-    """A value as the rig file would have it; a string needs no quotes."""
-    try:
-        value = tomllib.loads(f"value = {text}")["value"]
-        json.dumps(value)
-    except (ValueError, TypeError, RecursionError):
-        return text.strip()
-    return value
-
-
 def _pairs(items: list[str]) -> dict[str, Any]:
     pairs = {}
     for item in items:
@@ -67,22 +72,16 @@ def _pairs(items: list[str]) -> dict[str, Any]:
             raise ConfigError(f'"{item}" is not NAME=VALUE; quote a value that has a space, as in angle="30 deg"')
         if name in pairs:
             raise ConfigError(f'"{name}" is given twice; keep one')
-        pairs[name] = _value(text)
+        pairs[name] = parse_value(text)
     return pairs
 
 
 def _time(at: str | None) -> Any:
-    return None if at is None else _value(at)
+    return None if at is None else parse_value(at)
 
 
 def _done(what: str, tick: int, at: object = None) -> None:
     print(f"{what} at tick {tick}" if at is None else f"scheduled for tick {tick}")
-
-
-def _finite(value: float | list[float]) -> Any:
-    if isinstance(value, list):
-        return [_finite(item) for item in value]
-    return value if math.isfinite(value) else None
 
 
 @app.command()
@@ -116,7 +115,7 @@ def get(
     with _rig(context) as rig:
         values = rig.get(*names)
     if as_json:
-        print(json.dumps({name: _finite(value) for name, value in values.items()}))
+        print(strict_json(values))
     else:
         print("\n".join(f"{name} = {value}" for name, value in values.items()))
 
@@ -201,7 +200,7 @@ def step(context: typer.Context, ticks: Annotated[int, typer.Argument()] = 1) ->
 def speed(context: typer.Context, factor: str) -> None:
     """Set the simulated seconds in a real second; "fast" turns pacing off."""
     with _rig(context) as rig:
-        _done("speed changed", rig.speed(_value(factor)))
+        _done("speed changed", rig.speed(parse_value(factor)))
 
 
 @app.command()
@@ -219,12 +218,10 @@ def flush(context: typer.Context) -> None:
 
 
 @app.command()
-def load(
-    context: typer.Context, rig_file: Annotated[Path, typer.Argument(metavar="RIG")], set_: Overrides = None
-) -> None:
+def load(context: typer.Context, rig_file: RigFile, overrides: Overrides = None) -> None:
     """Replace the running rig with another. Real motors start disarmed."""
     with _rig(context) as rig:
-        rig.load(rig_file, tuple(set_ or ()))
+        rig.load(rig_file, overrides or ())
     print(f"loaded {rig_file}")
 
 

@@ -16,8 +16,7 @@ from typing import Annotated, Any
 
 import typer
 
-from rtsim.cli.common import make_app
-from rtsim.cli.run import check_run_options
+from rtsim.cli.common import check_report, duration_seconds, make_app
 from rtsim.native.children import end_with_parent
 from rtsim.params.errors import require
 from rtsim.rig.shipped import configs_folder
@@ -37,7 +36,8 @@ def command(
     view: Annotated[bool, typer.Option("--view", help="Show the arm in the browser too.")] = False,
 ) -> None:
     """A simulated arm plays a VectorNav and an ODrive, and a controller drives it as it would real ones."""
-    check_run_options(duration, report)
+    check_report(report)
+    duration_seconds(duration)
     if view:
         require("viser", "view", "--view")
     bench, controller = (configs_folder() / f"demo_{name}.toml" for name in ("bench", "controller"))

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import json
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from rtsim.cli.common import Overrides, make_app
+from rtsim.cli.common import Json, Overrides, make_app
 from rtsim.params.errors import ConfigError
 
 app = make_app()
@@ -20,15 +19,13 @@ app = make_app()
 def doctor(
     rig_file: Annotated[Path | None, typer.Argument(metavar="[RIG]", help="Also check this rig's needs.")] = None,
     seconds: Annotated[float, typer.Option(min=0.01, max=600, help="How long to try each rate.")] = 1.0,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: Json = False,
     overrides: Overrides = None,
 ) -> None:
     """Check the kernel, permissions, ports and disk, and measure the highest rate that this PC holds.
 
     It opens no device and changes nothing. Exit status 1 means that the rig could not run as written.
     """
-    if not sys.platform.startswith("linux"):
-        raise ConfigError("real time needs Linux; here, rtsim.Simulator runs a rig unpaced")
     if not seconds > 0:
         raise ConfigError("--seconds is not a number; give one such as 1")
 

@@ -1,25 +1,14 @@
-"""`rtsim echo`, and the options of every command that subscribes."""
+"""`rtsim echo`: a rig's telemetry as JSON lines."""
 
 from __future__ import annotations
 
 import logging
 import time
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from rtsim.cli.common import make_app
-
-Address = Annotated[
-    str | None,
-    typer.Option(help="The rig's telemetry endpoint, or its name if it is on this PC. One running rig needs none."),
-]
-Key = Annotated[Path | None, typer.Option(metavar="FILE", help="Your .key_secret file, for a rig that uses CURVE.")]
-ServerKey = Annotated[str | None, typer.Option(metavar="FILE", help="The rig's public key, or its .key file.")]
-Control = Annotated[
-    str | None, typer.Option(metavar="tcp://HOST:PORT", help="Where the emergency stop reaches a rig on another PC.")
-]
+from rtsim.cli.common import Address, Key, ServerKey, make_app
 
 app = make_app()
 

@@ -10,21 +10,10 @@ from typing import Annotated
 
 import typer
 
-from rtsim.cli.common import make_app
-from rtsim.params.errors import ConfigError
+from rtsim.cli.common import MeshRoot, Search, XacroArguments, make_app, xacro_arguments
+from rtsim.params.errors import ConfigError, Problems
 
 app = make_app()
-
-Search = Annotated[list[Path] | None, typer.Option(metavar="FOLDER", help="Holds ROBOT's ROS packages or meshes.")]
-MeshRoot = Annotated[Path | None, typer.Option(metavar="FOLDER", help="Replaces the start of every mesh's path.")]
-XacroArguments = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="For a xacro file.")]
-
-
-def xacro_arguments(items: list[str] | None) -> dict[str, str]:
-    """ROS's NAME:=VALUE is taken too."""
-    if malformed := [item for item in items or () if "=" not in item]:
-        raise ConfigError(f'--argument "{malformed[0]}" is not NAME=VALUE')
-    return {name.removesuffix(":"): value for name, _, value in (item.partition("=") for item in items or ())}
 
 
 def _create(path: Path, text: str) -> None:
@@ -49,10 +38,13 @@ def init(
     argument: XacroArguments = None,
 ) -> None:
     """Write NAME_hardware.toml, unless there is one, and NAME.toml: a rig that holds the robot in its first pose."""
+    from rtsim.executive.settings import ExecutiveSettings
     from rtsim.formats import read_description
     from rtsim.formats.default_hardware import default_hardware
     from rtsim.formats.hardware import read_hardware
     from rtsim.formats.starter_rig import starter_rig
+    from rtsim.params import read_document
+    from rtsim.rig.assembly import Assembly
 
     if base not in ("fixed", "floating"):
         raise ConfigError(f'--base is "{base}"; give fixed or floating')
@@ -86,4 +78,10 @@ def init(
     _create(rig, text)
     for warning in (*description.warnings, *hardware.warnings, *notes):
         logging.getLogger("rtsim").warning("%s", warning)
+    try:
+        Assembly(read_document(rig), ExecutiveSettings(), Problems())
+    except ConfigError as error:
+        logging.getLogger("rtsim").error("%s", error)
+        print(f"next: mend that in {rig}, which does not run yet, and try rtsim check {shlex.quote(str(rig))}")
+        raise typer.Exit(1) from None
     print(f"next: rtsim run {shlex.quote(str(rig))}, and rtsim view beside it")

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rtsim.cli.common import make_app, progress_bar
+from rtsim.cli.common import Force, Json, make_app
+from rtsim.cli.progress import progress_bar
 from rtsim.params.errors import ConfigError, Place
 
 if TYPE_CHECKING:
@@ -27,7 +28,6 @@ Signals = Annotated[
 ]
 Start = Annotated[str | None, typer.Option(metavar="TIME", help="The first simulated time, such as 1.5s.")]
 End = Annotated[str | None, typer.Option(metavar="TIME", help="The simulated time to stop before.")]
-Force = Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")]
 
 app = make_app()
 app.info.help = "Inspect, export, plot, compare or repair a log."
@@ -75,7 +75,7 @@ def _read_rows(logs: list[Path], signals: list[str] | None, start: str | None, e
 
 
 @app.command()
-def info(logs: Logs, as_json: Annotated[bool, typer.Option("--json", help="Print it as JSON.")] = False) -> None:
+def info(logs: Logs, as_json: Json = False) -> None:
     """Describe a log: its run, signals and events, and whether anything is missing."""
     from rtsim.telemetry.overview import overview, overview_lines
     from rtsim.telemetry.plain import strict_json

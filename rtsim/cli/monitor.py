@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import sys
-from typing import Annotated
 
 import typer
 
-from rtsim.cli.common import make_app
-from rtsim.cli.echo import Address, Control, Key, ServerKey
+from rtsim.cli.common import Address, Control, Key, Plots, ServerKey, make_app
 from rtsim.params.errors import ConfigError, require
 
 app = make_app()
@@ -17,9 +15,7 @@ app = make_app()
 @app.command()
 def monitor(
     address: Address = None,
-    plot: Annotated[
-        list[str] | None, typer.Option(metavar="SIGNAL", help="Plot it from the start; repeatable.")
-    ] = None,
+    plot: Plots = None,
     key: Key = None,
     server_key: ServerKey = None,
     control: Control = None,

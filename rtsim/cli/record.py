@@ -12,9 +12,7 @@ from typing import Annotated
 
 import typer
 
-from rtsim.cli.common import make_app
-from rtsim.cli.echo import Address, Key, ServerKey
-from rtsim.params.errors import ConfigError
+from rtsim.cli.common import Address, Key, ServerKey, duration_seconds, make_app
 
 app = make_app()
 _log = logging.getLogger("rtsim")
@@ -37,15 +35,12 @@ def record(
     server_key: ServerKey = None,
 ) -> None:
     """Log a rig's telemetry stream until Ctrl-C. Each restart of the rig starts another file."""
-    from rtsim.params import to_si
     from rtsim.telemetry.capture import Capture
     from rtsim.telemetry.recorder import check_log_path
     from rtsim.telemetry.settings import LogSettings
     from rtsim.telemetry.subscriber import Subscriber
 
-    seconds = math.inf if duration is None else to_si(duration, "s")
-    if seconds <= 0:
-        raise ConfigError(f'--duration is "{duration}"; give a time above zero, such as 10s')
+    seconds = duration_seconds(duration) or math.inf
     check_log_path(LogSettings(), output)
     stop = threading.Event()
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):

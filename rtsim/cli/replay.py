@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rtsim.cli.common import Overrides, make_app, progress_bar
-from rtsim.cli.run import progress_reporter
-from rtsim.params import progress
+from rtsim.cli.common import Overrides, make_app
+from rtsim.cli.progress import progress_bar, telling_of_compiling
 
 if TYPE_CHECKING:
     from rtsim.service.replay import Outcome
@@ -41,7 +40,7 @@ def replay(
     from rtsim.telemetry.reader import read_log
 
     log = read_log(logs)
-    with progress.listening(progress_reporter()):
+    with telling_of_compiling():
         rig = rig_of(log, overrides or (), trust, rig_file)
         with progress_bar("replaying") as log.on_progress:
             outcome = replay(log, rig, altered=bool(overrides or rig_file), output=output)

@@ -4,26 +4,27 @@ from __future__ import annotations
 
 import getpass
 import os
-from pathlib import Path
+import sys
 from typing import Annotated
 
 import typer
 
-from rtsim.cli.common import Overrides, make_app
+from rtsim.cli.common import Overrides, RigFile, make_app
 
 app = make_app()
 
 
 @app.command()
 def service(
-    rig_file: Annotated[Path, typer.Argument(metavar="RIG")],
+    rig_file: RigFile,
     user: Annotated[str | None, typer.Option(help='Who runs it. By default you, or "rtsim" if you are root.')] = None,
     udev: Annotated[bool, typer.Option("--udev", help="Print only the udev rules.")] = False,
     overrides: Overrides = None,
 ) -> None:
     """Print a hardened systemd unit that runs the rig, and below it, as comments, udev rules for its ports."""
     from rtsim.rig import load_rig
-    from rtsim.service.unit import systemd_unit, udev_rules
+    from rtsim.service.obstacles import obstacles
+    from rtsim.service.unit_file import systemd_unit, udev_rules
 
     rig = load_rig(rig_file, overrides or ())
     rules = udev_rules(rig)
@@ -31,6 +32,9 @@ def service(
         print(rules, end="")
         return
     you = os.environ.get("SUDO_USER") or getpass.getuser()
-    print(systemd_unit(rig, overrides or (), user or ("rtsim" if you == "root" else you)))
+    user = user or ("rtsim" if you == "root" else you)
+    print(systemd_unit(rig, overrides or (), user))
     print("# udev rules for stable names and low latency; --udev prints them ready to save:")
     print("\n".join(f"#   {line}" for line in rules.splitlines()))
+    for obstacle in obstacles(rig, overrides or (), user):
+        print(f"before it can start: {obstacle}", file=sys.stderr)

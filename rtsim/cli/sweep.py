@@ -10,7 +10,8 @@ from typing import Annotated, Any
 
 import typer
 
-from rtsim.cli.common import Overrides, make_app, progress_bar
+from rtsim.cli.common import Overrides, make_app
+from rtsim.cli.progress import progress_bar
 from rtsim.params.errors import ConfigError, Place
 
 _LISTED_FAILURES = 5

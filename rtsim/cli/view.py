@@ -12,9 +12,18 @@ from typing import Annotated
 
 import typer
 
-from rtsim.cli.common import make_app
-from rtsim.cli.echo import Address, Control, Key, ServerKey
-from rtsim.cli.init import MeshRoot, Search, XacroArguments, xacro_arguments
+from rtsim.cli.common import (
+    Address,
+    Control,
+    Key,
+    MeshRoot,
+    Plots,
+    Search,
+    ServerKey,
+    XacroArguments,
+    make_app,
+    xacro_arguments,
+)
 from rtsim.params.errors import ConfigError
 from rtsim.view.page import HOST, PORT, Page
 
@@ -31,9 +40,7 @@ def view(
     key: Key = None,
     server_key: ServerKey = None,
     control: Control = None,
-    plot: Annotated[
-        list[str] | None, typer.Option(metavar="SIGNAL", help="Plot it from the start; repeatable.")
-    ] = None,
+    plot: Plots = None,
     search: Search = None,
     mesh_root: MeshRoot = None,
     argument: XacroArguments = None,

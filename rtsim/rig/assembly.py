@@ -203,12 +203,15 @@ class Assembly:
         board, relayed = self.board, {}
         for motor in (motor for motor in self.motors if motor.model):
             name, place = f"{motor.path}.command", motor.table.place("command")
+            command = None if motor.keys.command is False else motor.keys.command
             if name not in board.signals:
                 relayed[f"{motor.name}.command"] = motor.model.command_unit
                 with self._problems.gather(place):
-                    board.feed(name, 0.0 if motor.keys.command is None else motor.keys.command, place)
-            elif motor.keys.command is not None:
-                self._problems.add("a device commands this motor too; leave this key out", place)
+                    board.feed(name, 0.0 if command is None else command, place)
+            elif command is not None:
+                self._problems.add(
+                    "a device commands this motor too; leave this key out, or override it with false", place
+                )
         if relayed:
             board.add("motor", Relay(units=relayed), self.motors[0].table.place())
 

@@ -11,7 +11,7 @@ from rtsim.executive.settings import ExecutiveSettings
 from rtsim.models.plant_config import PLANT_TABLES
 from rtsim.models.registry import PARTS
 from rtsim.params import Parameterized, Table, read_document
-from rtsim.params.errors import ConfigError, Problems, suggest
+from rtsim.params.errors import ConfigError, Place, Problems, suggest
 from rtsim.params.text import show
 from rtsim.propagator import build_program
 from rtsim.rig.assembly import Assembly
@@ -34,11 +34,17 @@ SETTINGS: dict[str, type[Parameterized]] = {
     "sweep": SweepSettings,
 }
 TABLES = (*SETTINGS, *PLANT_TABLES, *PARTS, "model", "device", "safety", *NAMED)
+_NOT_RIGS = {
+    **dict.fromkeys((".urdf", ".xacro", ".robray"), "`rtsim init` writes one for this robot"),
+    ".mcap": "`rtsim replay` runs a log again",
+}
 
 
 def load_rig(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Rig:
     """Read a rig file, or a bundle from `rtsim compile`. Each override is "key.path=value", as for `--set`."""
     path, overrides = Path(path), [overrides] if isinstance(overrides, str) else list(overrides)
+    if way_out := _NOT_RIGS.get(path.suffix.lower()):
+        raise ConfigError(f"is not a rig file; {way_out}", Place(str(path)))
     if is_bundle(path):
         return Rig.from_snapshot(open_bundle(path), overrides, trusted=True, home=path)
     return Rig(read_document(path, overrides), path, overrides)

@@ -64,7 +64,9 @@ class Limits(Parameterized):
 class MotorKeys(Switch):
     """What a `[motor.NAME]` table has beside the motor's own parameters."""
 
-    command = Param.any(default=None, description="A signal or a constant. Left out: an emulated device's, or zero.")
+    command = Param.any(
+        default=None, description="A signal or a constant. Left out, or false: an emulated device's, or zero."
+    )
     limits = Param.table(Limits, default={}, description="The gate's limits.")
 
 

@@ -68,16 +68,22 @@ def _is_live(path: Path) -> bool:
     return True
 
 
-def running_rigs() -> list[Path]:
-    """The live control sockets of this user, or else those of the system's services."""
+def _stem(rig_name: str) -> str:
+    """A socket is STEM.sock, or else STEM@PID.sock."""
+    return re.sub(r"[^A-Za-z0-9_.-]", "_", rig_name)[:40]
+
+
+def running_rigs(name: str | None = None) -> list[Path]:
+    """The live control sockets of this user, or else those of the system's services; with `name`, of rigs so named."""
     for folder, pattern in ((runtime_directory(), "*"), (SERVICE_DIRECTORIES, "*/*")):
-        if live := sorted({path.resolve() for path in folder.glob(pattern + _SUFFIX) if _is_live(path)}):
+        paths = [p for p in folder.glob(pattern + _SUFFIX) if name is None or p.stem.partition("@")[0] == _stem(name)]
+        if live := sorted({path.resolve() for path in paths if _is_live(path)}):
             return live
     return []
 
 
-def find_rig() -> Path:
-    found = running_rigs()
+def find_rig(name: str | None = None) -> Path:
+    found = running_rigs(name)
     if not found:
         raise ConfigError("no rig is running; start one with rtsim run, or name its socket with --control")
     if len(found) > 1:
@@ -107,8 +113,8 @@ class Listener:
 
     def __init__(self, path: Path | None, rig_name: str, group: str | None = None) -> None:
         self._pointer: Path | None = None
-        stem = re.sub(r"[^A-Za-z0-9_.-]", "_", rig_name)[:40]
-        unique = runtime_directory() / f"{stem}-{os.getpid()}{_SUFFIX}"
+        stem = _stem(rig_name)
+        unique = runtime_directory() / f"{stem}@{os.getpid()}{_SUFFIX}"
         for leftover in unique.parent.glob("*" + _SUFFIX):
             with contextlib.suppress(OSError), _folder_lock(unique.parent):
                 if (leftover.is_symlink() or leftover.is_socket()) and not _is_live(leftover):

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Protocol, Self
 
@@ -14,6 +15,7 @@ from rtsim.params.errors import ConfigError
 from rtsim.service import address as addresses
 from rtsim.service import protocol
 from rtsim.service.protocol import Message, Refused
+from rtsim.telemetry.plain import plain
 
 __all__ = ["Client", "Refused"]
 
@@ -35,7 +37,7 @@ class _UnixChannel:
             raise ConfigError(f"you may not use {path}; be its owner, or a member of the rig's control.group") from None
         except OSError as error:
             reason = error.strerror or error
-            raise ConfigError(f"no rig answers at {path} ({reason}); start one, or check the path") from None
+            raise ConfigError(f"no rig answers at {path} ({reason}); start one, or check the name or path") from None
         self._replies = self._socket.makefile("rb")
 
     def exchange(self, request: bytes, timeout: float | None) -> bytes:
@@ -51,10 +53,23 @@ class _UnixChannel:
         self._socket.close()
 
 
+def _locate(address: str | os.PathLike[str] | None) -> str:
+    text = os.fspath(address or "")
+    if text.startswith("tcp://"):
+        return text
+    if sys.platform != "linux":
+        raise ConfigError("a rig on this PC needs Linux; give --control tcp://HOST:PORT for one on another")
+    if not text:
+        return str(addresses.find_rig())
+    is_name = isinstance(address, str) and "/" not in text and not Path(text).is_socket()
+    return str(addresses.find_rig(text)) if is_name and addresses.running_rigs(text) else text
+
+
 class Client:
     """A connection to the rig at `address`, or to the only one that is running.
 
-    An address is a socket's path, or "tcp://HOST:PORT" with `key` (your .key_secret) and `server_key` (the rig's .key).
+    An address is a rig's name, a socket's path, or "tcp://HOST:PORT" with `key` (your .key_secret) and `server_key`
+    (the rig's .key).
 
     A command returns the tick at which it took effect: the first row of the log that shows it. Given `at` (simulated
     time) or `tick`, it returns as soon as it is scheduled. Bad input raises ConfigError, a command that the rig will
@@ -71,7 +86,7 @@ class Client:
         timeout: float = 60.0,
     ) -> None:
         self._keys = load_keys(key, [server_key] if server_key else [])
-        self.address = os.fspath(address or addresses.find_rig())
+        self.address = _locate(address)
         self.timeout = timeout
         self._lock = threading.Lock()
         self._channel: Channel | None = self._open()
@@ -87,7 +102,8 @@ class Client:
 
     def request(self, verb: str, /, *, patience: float | None = 0.0, **arguments: Any) -> Message:
         """Send any verb and return its whole reply. `patience` is added to the timeout; None waits for ever."""
-        data = protocol.encode({"verb": verb, **{key: value for key, value in arguments.items() if value is not None}})
+        given = {key: value for key, value in arguments.items() if value is not None}
+        data = json.dumps({"verb": verb, **given}, default=plain).encode() + b"\n"
         with self._lock:
             channel = self._channel = self._channel or self._open()
             try:
@@ -173,8 +189,9 @@ class Client:
         """Make every tick so far readable in the log, and return its path."""
         return Path(self.request("flush")["log"])
 
-    def load(self, rig: str | os.PathLike[str], overrides: tuple[str, ...] = ()) -> None:
+    def load(self, rig: str | os.PathLike[str], overrides: Iterable[str] = ()) -> None:
         """Replace the running rig. It goes on undisturbed if the new one is invalid."""
+        overrides = [overrides] if isinstance(overrides, str) else list(overrides)
         self.request("load", path=str(Path(rig).absolute()), overrides=overrides, patience=None)
 
     def stop(self) -> int:

@@ -7,8 +7,9 @@ result, or `"ok": false` with an `error` and its `kind`. Nothing received is eve
 from __future__ import annotations
 
 import json
-import math
 from typing import Any
+
+from rtsim.telemetry.plain import strict_json
 
 VERSION = 1
 MAX_REQUEST_BYTES = 256 * 1024
@@ -22,19 +23,8 @@ class Refused(RuntimeError):
     """A well-formed request that the rig will not carry out in its present state."""
 
 
-def encode(message: Message) -> bytes:
-    return json.dumps(plain(message), separators=(",", ":")).encode() + b"\n"
-
-
-def plain(value: Any) -> Any:
-    """`value` as strict JSON holds it: arrays become lists, and non-finite numbers the strings "nan" and "inf"."""
-    if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if hasattr(value, "tolist"):
-        return plain(value.tolist())
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+def encode_reply(message: Message) -> bytes:
+    return strict_json(message).encode() + b"\n"
 
 
 def decode_request(line: bytes) -> Message:

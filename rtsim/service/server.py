@@ -28,7 +28,7 @@ _FLOODS_HEARD = 4
 _MAX_UNSENT_BYTES = 4 * 2**20
 _READ_BYTES = 16 * 1024
 _TOO_MANY = "too many requests at once; wait for each reply before sending the next"
-_TOO_MANY_REPLY = protocol.encode({"ok": False, "kind": REFUSED, "error": _TOO_MANY})
+_TOO_MANY_REPLY = protocol.encode_reply({"ok": False, "kind": REFUSED, "error": _TOO_MANY})
 
 
 @dataclass
@@ -54,7 +54,7 @@ class Request:
     def _answer(self, reply: Message) -> None:
         if not self.answered:
             self.answered = True
-            self.send(protocol.encode({"id": self.message.get("id"), **reply}))
+            self.send(protocol.encode_reply({"id": self.message.get("id"), **reply}))
 
 
 def admit(line: bytes, send: Callable[[bytes], None], *, over_limit: bool) -> Request | None:

@@ -26,8 +26,8 @@ from rtsim.params.errors import ConfigError, Place, suggest
 from rtsim.rig import Rig, load_rig
 from rtsim.service.address import Listener
 from rtsim.service.desk import Desk
-from rtsim.service.journal import Notifier
 from rtsim.service.metrics import Metrics
+from rtsim.service.notifier import Notifier
 from rtsim.service.protocol import INVALID, VERSION, Message, Refused
 from rtsim.service.remote import RemoteServer
 from rtsim.service.server import ControlServer, Request

@@ -15,9 +15,9 @@ def plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
-def strict_json(value: Any) -> str:
-    """One line of JSON. It has no NaN or infinity, so those become the strings "NaN", "Infinity" and "-Infinity"."""
-    return json.dumps(_finite(value), allow_nan=False)
+def strict_json(value: Any, indent: int | None = None) -> str:
+    """One line, unless indented. JSON has no NaN or infinity, so those become "NaN", "Infinity" and "-Infinity"."""
+    return json.dumps(_finite(value), allow_nan=False, indent=indent)
 
 
 def _finite(value: Any) -> Any:

@@ -118,3 +118,11 @@ def test_a_published_arm_that_starts_on_its_end_stops_stays_there(tmp_path):
     sim = rtsim.Simulator(rtsim.load_rig(tmp_path / "kinova.toml"))
     start = sim["plant.q"]
     assert sim.advance_to(1.0, "plant.q")["plant.q"] == pytest.approx(np.tile(start, (1000, 1)), abs=0.05)
+
+
+def test_a_rig_that_cannot_run_yet_is_kept_and_not_called_ready(tmp_path, capsys, caplog):
+    foot = '<collision><geometry><mesh filename="absent.stl"/></geometry></collision>'
+    write(tmp_path / "box_hardware.toml", '[Global]\ncollisionBodyNames = ["a"]\n')
+    assert init(write(tmp_path / "box.urdf", robot(link("a", MASS + foot))), "--base", "floating") == 1
+    assert "does not run yet" in capsys.readouterr().out and "absent.stl" in caplog.messages[-1]
+    assert (tmp_path / "box.toml").exists()

@@ -30,6 +30,21 @@ def test_a_constant_command_takes_units_and_can_be_set(load):
     assert sim["joint.hinge.velocity"] == pytest.approx((0.5 - 1.0) / INERTIA)
 
 
+def test_a_bench_hands_an_included_motors_command_to_its_device(load, write):
+    write(SIMULATED, "simulated.toml")
+    bench = 'include = "simulated.toml"\n' + DEVICES.replace('"host"', '"emulate"')
+    with pytest.raises(rtsim.ConfigError, match=r"simulated\.toml: line 12: .*override it with false"):
+        load(bench)
+    rig = load(bench + "[motor.hinge]\ncommand = false\n")
+    assert rig.assembly.board.source_of("motor.hinge.command") is None
+
+
+@pytest.mark.parametrize(("name", "way_out"), [("pendulum.urdf", "rtsim init"), ("run.mcap", "rtsim replay")])
+def test_a_file_of_another_kind_is_sent_to_its_command(name, way_out, tmp_path):
+    with pytest.raises(rtsim.ConfigError, match=way_out):
+        rtsim.load_rig(tmp_path / name)
+
+
 def test_a_file_saved_on_windows_and_one_in_two_parts_give_the_same_run(write, tmp_path):
     plant, control = SIMULATED.split("[model.pid]")
     write(plant, "plant.toml")

@@ -93,7 +93,11 @@ def test_ctl_from_a_shell(start, cli):
     assert json.loads(cli("ctl", "get", "model.pid.output", "--json").stdout) == {
         "model.pid.output": pytest.approx(np.pi / 3)
     }
-    assert "paused, armed, tick 3" in cli("ctl", "status").stdout
+    assert "paused, armed, tick 3" in cli("ctl", "status", "--control", "simulated").stdout
+    assert [cli("ctl", "stop", f"--control={other}").returncode for other in ("real", "")] == [2, 2]
+    assert cli("ctl", "inject", "model.pid.output", "force", "value=-inf").returncode == 0
+    cli("ctl", "step")
+    assert json.loads(cli("ctl", "get", "model.pid.output", "--json").stdout) == {"model.pid.output": "-Infinity"}
     assert cli("ctl", "set", "model.pid.kp=1", "--at", "1 ms").returncode == 1
     assert cli("ctl", "get", "nothing").returncode == 2
 

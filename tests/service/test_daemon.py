@@ -1,4 +1,5 @@
 import contextlib
+import getpass
 import json
 import logging
 import os
@@ -11,9 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from rtsim import read_log
-from rtsim.service import fitness, journal
+from rtsim import load_rig, read_log
+from rtsim.service import fitness, messages
 from rtsim.service.client import Client, Refused
+from rtsim.service.obstacles import obstacles
 from rtsim.service.ports import SerialPort
 from tests.service.odrive import ODrive
 from tests.service.rigs import Running, write_rigs
@@ -115,8 +117,8 @@ def test_remote_control_and_metrics(start, cli):
 
 
 def test_messages_are_throttled_and_counted(monkeypatch):
-    now, throttle = [0.0], journal.Throttle()
-    monkeypatch.setattr(journal.time, "monotonic", lambda: now[0])
+    now, throttle = [0.0], messages.Throttle()
+    monkeypatch.setattr(messages.time, "monotonic", lambda: now[0])
 
     def record(line):
         return logging.LogRecord("rtsim", logging.WARNING, "file", line, "%d%% lost\nmore", (5,), None)
@@ -125,7 +127,7 @@ def test_messages_are_throttled_and_counted(monkeypatch):
     assert throttle.filter(record(2))
     now[0], later = 31.0, record(1)
     assert throttle.filter(later)
-    assert journal.JournalFormatter().format(later) == "<4>5% lost\n<4>more (and 3 like it, not shown)"
+    assert messages.JournalFormatter().format(later) == "<4>5% lost\n<4>more (and 3 like it, not shown)"
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
@@ -142,6 +144,24 @@ def test_systemd_accepts_the_unit_whatever_the_path(start, cli, tmp_path):
     assert r'a \"50%%\" $$HOME/real.toml"' in unit and "--arm" not in unit
     assert {"User=nobody", "SupplementaryGroups=dialout", "Type=notify"} <= set(unit.splitlines())
     assert 'ATTRS{idProduct}=="6001", ATTRS{serial}=="FT1234", SYMLINK+="rtsim/real-drive"' in unit
+
+
+def test_service_says_what_would_keep_its_unit_from_starting(start, cli, tmp_path):
+    tmp_path.chmod(0o700)
+    options = ["--set=log.directory=logs", "--set=control.group=absent", "--set=model.trouble.type=trouble.py:Trouble"]
+    made = cli("service", "real.toml", "--user", "nosuchuser", *options, "--set=device.drive.port=$RUNTIME/d")
+    assert made.returncode == 0 and "Group=absent" in made.stdout.splitlines()
+    assert [line for line in made.stdout.splitlines() if "ReadWrite" in line] == [f"ReadWritePaths=-{tmp_path}/logs"]
+    for text in (
+        "useradd --system --no-create-home nosuchuser",
+        "groupadd --system absent",
+        f"install -d -o nosuchuser {tmp_path}/logs",
+        f"write trouble.py as {tmp_path}/trouble.py",
+    ):
+        assert text in made.stderr
+    assert any(f"may not read {folder};" in made.stderr for folder in (tmp_path, *tmp_path.parents))
+    rig = load_rig(tmp_path / "real.toml", [f"log.directory={tmp_path}"])
+    assert [text for text in obstacles(rig, (), getpass.getuser()) if "dialout" not in text] == []
 
 
 def test_the_doctor_reads_a_poorly_set_up_pc(tmp_path):

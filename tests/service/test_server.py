@@ -122,8 +122,13 @@ def test_a_client_finds_the_only_rig_wherever_its_socket_is(tmp_path):
         assert address.find_rig() == deep / "c.sock"
         with contextlib.closing(Listener(None, "b")), contextlib.closing(Listener(None, "b")):
             assert len(address.running_rigs()) == 3
-            with pytest.raises(ConfigError, match="several rigs"):
-                Client()
+            for vague in (None, "b"):
+                with pytest.raises(ConfigError, match="several rigs"):
+                    Client(vague)
+            with Client("a") as client:
+                assert client.address == str(deep / "c.sock")
+        with contextlib.closing(Listener(None, "b-2")), pytest.raises(ConfigError, match="no rig answers at b "):
+            Client("b")
     assert not list(address.runtime_directory().iterdir())
 
 

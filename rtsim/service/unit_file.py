@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rtsim.devices.runtime import runtime_directory
 from rtsim.params.errors import ConfigError, Place
 from rtsim.service.ports import SerialPort, serial_ports
 
@@ -56,12 +57,17 @@ def _account(name: str, key: str) -> str:
     return name
 
 
-def _writable_folders(rig: Rig) -> list[Path]:
-    """What the rig writes outside the folders that systemd makes for it."""
-    links = [port.path.parent for port in serial_ports(rig) if port.made_here and port.path]
+def writable_folders(rig: Rig) -> list[Path]:
+    """What the rig writes outside the folders that systemd makes for it, of which `$RUNTIME` is one."""
+    links = [path.parent for path in _port_paths(rig, made_here=True)]
     logs = [rig.log.folder] if rig.log.enabled and rig.log.given("directory") else []
     control = [rig.control.socket.parent] if rig.control.socket else []
     return sorted({folder.absolute() for folder in (*links, *logs, *control)})
+
+
+def _port_paths(rig: Rig, made_here: bool) -> list[Path]:
+    paths = (port.path for port in serial_ports(rig) if port.path and port.made_here == made_here)
+    return [path for path in paths if not path.is_relative_to(runtime_directory())]
 
 
 def systemd_unit(rig: Rig, overrides: Sequence[str], user: str) -> str:
@@ -70,27 +76,33 @@ def systemd_unit(rig: Rig, overrides: Sequence[str], user: str) -> str:
     if _account(user, "--user") == "root":
         raise ConfigError("a rig needs no privileges; name an ordinary user", Place(key="--user"))
     words = [sys.executable, "-m", "rtsim", "daemon", str(path), *(w for item in overrides for w in ("--set", item))]
-    groups = ["dialout", *([_account(rig.control.group, "control.group")] if rig.control.group else [])]
-    writable = _writable_folders(rig)
-    used = [path, Path(sys.executable), *writable, *(port.path for port in serial_ports(rig) if port.path)]
+    # As the primary group it owns the logs, so those who may control the rig can read them.
+    group = f"\nGroup={_account(rig.control.group, 'control.group')}" if rig.control.group else ""
+    writable = writable_folders(rig)
+    used = [path, Path(sys.executable), *writable, *_port_paths(rig, made_here=False)]
     uses_tmp = any(item.is_relative_to(folder) for item in used for folder in ("/tmp", "/var/tmp"))
     extra = [f"ReadWritePaths={_quote(f'-{folder}')}" for folder in writable] + ["PrivateTmp=yes"] * (not uses_tmp)
     return "\n".join(
         [
             f"""\
 # Save as /etc/systemd/system/rtsim-{name}.service, then:
-#   id {user} || sudo useradd --system --no-create-home {user}
-#   sudo systemctl enable --now rtsim-{name}
+#   sudo systemctl daemon-reload && sudo systemctl enable --now rtsim-{name}
 [Unit]
 Description=rtsim rig {name}
-After=network.target
+# With the default dependencies, multi-user.target would be held up while this waits for a device.
+DefaultDependencies=no
+Requires=sysinit.target
+After=sysinit.target basic.target network.target
+Conflicts=shutdown.target
+Before=shutdown.target
 StartLimitIntervalSec=0
 
 [Service]
 Type=notify
 ExecStart={" ".join(_quote(word, command=True) for word in words)}
-User={user}
-SupplementaryGroups={" ".join(groups)}
+SyslogIdentifier=rtsim-{name}
+User={user}{group}
+SupplementaryGroups=dialout
 Restart=on-failure
 RestartSec=5
 RestartPreventExitStatus=2
