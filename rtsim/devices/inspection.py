@@ -18,6 +18,7 @@ from rtsim.devices.registry import driver_names, find_driver
 from rtsim.params.errors import NOWHERE, ConfigError
 
 _SHOWN_BYTES = 4096
+_ANY_PORTS_BAUD = 9600
 
 
 def bare_setup(baud: int = 0) -> Setup:
@@ -73,7 +74,7 @@ def probe(
         bauds = [stated]
     rates = {name: (0,) if address.scheme in ("tcp", "udp") else bauds or each.bauds for name, each in drivers.items()}
     attempts = sorted((rank, name, baud) for name in drivers for rank, baud in enumerate(rates[name]))
-    opened = open_address(address, emulates=False, baud=attempts[0][2] if attempts else 0)
+    opened = open_address(address, emulates=False, baud=_ANY_PORTS_BAUD)
     descriptor = opened.connect()
     assert descriptor is not None
     try:

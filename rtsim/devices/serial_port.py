@@ -6,12 +6,15 @@ import contextlib
 import errno
 import fcntl
 import logging
+import math
+import struct
 import termios
 import time
 from pathlib import Path
 
 import serial
 import serial.rs485
+import serial.serialposix
 import serial.tools.list_ports
 
 from rtsim.devices.ports import Address, Port, Unavailable
@@ -19,6 +22,10 @@ from rtsim.devices.pseudo_terminal import is_pseudo_terminal, is_stale
 
 _log = logging.getLogger("rtsim")
 _DRAIN_S = 0.3
+_TERMIOS2 = struct.Struct("40xI")
+"""Its last field is the output speed."""
+_BAUD_ERROR = 0.03
+"""What a UART's receiver tolerates."""
 
 
 def latency_timer(path: Path, sysfs: Path = Path("/sys/class/tty")) -> tuple[Path, int] | None:
@@ -43,6 +50,11 @@ def _find_usb(address: Address) -> Path:
         which = ", ".join(f"{path} (serial number {serial_number})" for path, serial_number in found)
         raise Unavailable(f"{address} matches {which}; add :SERIAL, or use a /dev/serial/by-id path", address.place)
     return Path(found[0][0])
+
+
+def _granted_baud(descriptor: int) -> int:
+    """A port that cannot have the rate asked for takes another, and reports no error."""
+    return int(_TERMIOS2.unpack(fcntl.ioctl(descriptor, serial.serialposix.TCGETS2, bytes(_TERMIOS2.size)))[0])
 
 
 def _refusal(path: Path, error: Exception) -> str:
@@ -71,22 +83,28 @@ class SerialPort(Port):
             raise Unavailable(f"{path} was left by an emulator that has gone; start the emulator again", place)
         try:
             self._serial = port = serial.Serial(str(path), self._baud, timeout=0, exclusive=True)
-            descriptor = port.fileno()
-            self._real = not is_pseudo_terminal(descriptor)
+            self._real = not is_pseudo_terminal(port.fileno())
             if self._real:
-                fcntl.ioctl(descriptor, termios.TIOCEXCL)
+                fcntl.ioctl(port.fileno(), termios.TIOCEXCL)
                 self._ask_for_low_latency(port, path)
-            if self._rs485:
-                port.rs485_mode = serial.rs485.RS485Settings()
+            problem = self._set_up(port, path)
         except (OSError, ValueError, termios.error) as error:
-            opened = self._serial is not None
+            problem = _refusal(path, error)
+        if problem:
             self.disconnect()
-            if opened and self._rs485:
-                raise Unavailable(
-                    f"{path} has no RS-485 mode; leave out rs485 for an adapter that switches direction itself", place
-                ) from None
-            raise Unavailable(_refusal(path, error), place) from None
-        return descriptor
+            raise Unavailable(problem, place)
+        return port.fileno()
+
+    def _set_up(self, port: serial.Serial, path: Path) -> str | None:
+        """What the port cannot do, if anything."""
+        if not math.isclose(granted := _granted_baud(port.fileno()), self._baud, rel_tol=_BAUD_ERROR):
+            return f"{path} cannot run at {self._baud} baud (it took {granted}); change baud, or use another adapter"
+        if self._rs485:
+            try:
+                port.rs485_mode = serial.rs485.RS485Settings()
+            except ValueError:
+                return f"{path} has no RS-485 mode; leave out rs485 for an adapter that switches direction itself"
+        return None
 
     def _ask_for_low_latency(self, port: serial.Serial, path: Path) -> None:
         with contextlib.suppress(ValueError):
@@ -103,7 +121,7 @@ class SerialPort(Port):
             self._serial.baudrate = baud
         except (ValueError, termios.error):
             return False
-        return True
+        return math.isclose(_granted_baud(self._serial.fileno()), baud, rel_tol=_BAUD_ERROR)
 
     def disconnect(self) -> None:
         """Closing waits for unsent bytes, so those that do not leave soon are dropped first."""

@@ -261,6 +261,18 @@ def test_the_latency_timer_is_found_and_a_port_without_rs485_says_so(tmp_path, t
         bench(tmp_path, "host", terminal[1], rs485=True).bank.open()
 
 
+def test_a_port_that_quietly_takes_another_baud_rate_is_refused(tmp_path, terminal, monkeypatch):
+    """A pseudo-terminal takes any rate, so here pyserial asks for what an FTDI falls back to when it is too fast."""
+    with bench(tmp_path, "host", terminal[1], configure=False, baud=250_000) as host:
+        port = host.bank.links[0].port
+        assert port.set_baud(4_500_000)
+        ask = serial.Serial._set_special_baudrate
+        monkeypatch.setattr(serial.Serial, "_set_special_baudrate", lambda self, baud: ask(self, 9600))
+        assert not port.set_baud(4_400_000)
+    with pytest.raises(ConfigError, match=r"cannot run at 4500000 baud \(it took 9600\)"):
+        bench(tmp_path, "host", terminal[1], baud=4_500_000).bank.open()
+
+
 def test_a_board_that_resets_on_open_is_left_alone_while_it_boots(tmp_path, terminal):
     host, start = bench(tmp_path, "host", terminal[1], configure=False, boot_time=0.3), time.monotonic()
     host.bank.open()
