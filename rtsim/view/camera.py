@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from rtsim.formats.shapes import Patch, patches
 from rtsim.multibody.scene import IDENTITY, Geometry, Pose, Scene
 from rtsim.params.errors import ConfigError, Problems
 from rtsim.telemetry.rows import Floats, Integers
+from rtsim.view.posing import patches_of, visible_shapes, warn_of_missing_shapes
 from rtsim.view.raster import fill_triangles
 
 _PAPER, _RULE, _SHADOW = np.array([(246.0, 247, 249), (214, 218, 225), (205, 209, 217)])
@@ -81,11 +81,8 @@ class Camera:
         """A scene with no shape that can be drawn has a ball at each frame."""
         problems, found = Problems(), []
         for frame in scene.frames.values():
-            for shape in [shape for shape in frame.geometries if shape.visual] or frame.geometries:
-                with problems.gather():
-                    found += [(frame.name, patch) for patch in patches(shape, meshes)]
-        if problems.found:
-            logging.getLogger("rtsim").warning("%d shapes are not shown: %s", len(problems.found), problems.found[0])
+            found += [(frame.name, patch) for patch in patches_of(visible_shapes(frame), meshes, problems)]
+        warn_of_missing_shapes(problems)
         if not found:
             if len(scene.frames) == 1:
                 raise ConfigError("the scene is empty, so there is nothing to film")

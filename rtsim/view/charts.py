@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -36,11 +37,25 @@ def _lines(table: Floats) -> tuple[Floats, ...]:
     return tuple(table.T)
 
 
+def _exponent(lines: Sequence[Floats], present: int) -> int:
+    """The power of ten to count in, since an axis shows three decimals and about five digits. It changes seldom."""
+    size = max((float(np.fmax.reduce(np.abs(line), initial=0.0)) for line in lines), default=0.0)
+    if not 1e-300 < size < 1e300 or 0.01 <= size / 10.0**present < 1e4:
+        return present
+    return 0 if 0.01 <= size < 1e4 else 3 * math.floor(math.log10(size) / 3)
+
+
+def _title(signal: Signal, exponent: int) -> str:
+    unit = f"{f'1e{exponent}' if exponent else ''} {signal.unit}".strip()
+    return f"{signal.name} ({unit})" if unit else signal.name
+
+
 class Charts:
     def __init__(self, server: viser.ViserServer, order: float) -> None:
         self._server = server
         self._signals: Mapping[str, Signal] = {}
         self._charts: dict[Signal, viser.GuiUplotHandle] = {}
+        self._exponents: dict[Signal, int] = {}
         self._folder = server.gui.add_folder("Plots", order=order)
         with self._folder:
             self._choice = server.gui.add_dropdown("Add or remove", [_PROMPT])
@@ -68,7 +83,9 @@ class Charts:
 
     def draw(self, history: History) -> None:
         for signal, chart in self._charts.items():
-            chart.data = _lines(history(signal)[:, : 1 + len(_COLORS)])
+            time, *lines = _lines(history(signal)[:, : 1 + len(_COLORS)])
+            exponent = self._exponents[signal] = _exponent(lines, self._exponents.get(signal, 0))
+            chart.title, chart.data = _title(signal, exponent), (time, *(line / 10.0**exponent for line in lines))
 
     def _toggle(self, signal: Signal) -> None:
         if signal in self._charts:
@@ -82,7 +99,7 @@ class Charts:
             self._charts[signal] = self._server.gui.add_uplot(
                 (np.zeros(0),) * (1 + len(lines)),
                 ({"label": "s"}, *lines),
-                title=signal.name + (f" ({signal.unit})" if signal.unit else ""),
+                title=_title(signal, 0),
                 scales={"x": {"time": False, "range": (-WINDOW_S, 0.0)}},
                 axes=({"size": 28}, {"size": 48}),
                 padding=(8, 10, 0, 0),

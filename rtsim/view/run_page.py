@@ -68,8 +68,7 @@ class RunPage(Page):
         if not self._drawn:
             self._drawn = True
             shown = {"ghost": bool(self._encoders), "forces": bool(self._contacts)}
-            if missing := self.stage.load(self._scene, positions, meshes=self._meshes, ground=self._ground, **shown):
-                logging.getLogger("rtsim").warning("%d shapes are not shown; the first: %s", len(missing), missing[0])
+            self.stage.load(self._scene, positions, meshes=self._meshes, ground=self._ground, **shown)
         measured = {
             encoder["joint"]: values[name] / encoder["reduction"]
             for name, encoder in self._encoders.items()

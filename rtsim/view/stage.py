@@ -7,17 +7,17 @@ single and an orbit is large.
 from __future__ import annotations
 
 import itertools
-import logging
 import threading
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rtsim.formats.shapes import Patch, patches
-from rtsim.multibody.scene import WORLD, Geometry, Pose, Scene
+from rtsim.formats.shapes import Patch
+from rtsim.multibody.scene import WORLD, Pose, Scene
 from rtsim.params.errors import Problems
 from rtsim.view.page import set_value
+from rtsim.view.posing import patches_of, visible_shapes, warn_of_missing_shapes
 
 if TYPE_CHECKING:
     import viser
@@ -75,8 +75,8 @@ class Stage:
         ground: float | None = None,
         ghost: bool = False,
         forces: bool = False,
-    ) -> list[str]:
-        """Replace what is drawn. Returns why any shapes are missing."""
+    ) -> None:
+        """Replace what is drawn."""
         with self._lock:
             api, problems = self._server.scene, Problems()
             self.scene, self._meshes = scene, meshes
@@ -87,8 +87,7 @@ class Stage:
             self._nodes = {"model": {}, "ghost": {}, "collision": {}}
             poses, points = scene.poses(positions), []
             for frame in scene.frames.values():
-                shapes = [shape for shape in frame.geometries if shape.visual] or frame.geometries
-                drawn = self._patches(shapes, problems)
+                drawn = patches_of(visible_shapes(frame), meshes, problems)
                 self._draw("model", frame.name, drawn)
                 self._draw("ghost", frame.name, [patch._replace(color=_GHOST) for patch in drawn if ghost])
                 pose = poses[frame.name]
@@ -106,7 +105,7 @@ class Stage:
             self._switches["Follow the base"].visible = self._base != WORLD
             self._collisions_drawn = False
             self.show(positions)
-            return [str(problem) for problem in problems.found]
+            warn_of_missing_shapes(problems)
 
     def show(
         self, positions: Mapping[str, Any], measured: Mapping[str, Any] | None = None, forces: Sequence[Force] = ()
@@ -139,13 +138,6 @@ class Stage:
             self._show_frames(poses if on["Frames"] else {})
             self._show_forces(poses, forces if on["Contact forces"] else ())
 
-    def _patches(self, shapes: Sequence[Geometry], problems: Problems) -> list[Patch]:
-        found = []
-        for shape in shapes:
-            with problems.gather():
-                found += patches(shape, self._meshes)
-        return found
-
     def _draw(self, layer: str, frame: str, drawn: Sequence[Patch]) -> None:
         if not drawn:
             return
@@ -167,10 +159,9 @@ class Stage:
         """Only on demand: collision meshes can take as long to read as the visual ones."""
         self._collisions_drawn, problems = True, Problems()
         for frame in self.scene.frames.values():
-            drawn = self._patches([shape for shape in frame.geometries if shape.collision], problems)
+            drawn = patches_of([shape for shape in frame.geometries if shape.collision], self._meshes, problems)
             self._draw("collision", frame.name, [patch._replace(color=_COLLISION) for patch in drawn])
-        for problem in problems.found[:1]:
-            logging.getLogger("rtsim").warning("%s", problem)
+        warn_of_missing_shapes(problems)
 
     def _frame_view(self, points: Any) -> None:
         """Aims the camera at these points, and lays a grid that suits their size."""
@@ -221,13 +212,17 @@ class Stage:
         if poses:
             self._axes.batched_positions = np.array([pose.translation for pose in poses.values()]) - self._origin
             self._axes.batched_wxyzs = np.array([_wxyz(pose) for pose in poses.values()])
+        places: dict[tuple[float, ...], list[str]] = {}  # frames in one place share a label, or none could be read
         for name, pose in poses.items():
+            places.setdefault(tuple(np.round(1000 * pose.translation / self._size)), []).append(name)
+        texts = {names[0]: ", ".join(names) for names in places.values()}
+        for name, text in texts.items():
             if name not in self._labels:
                 node = f"{self._root}/{next(self._numbers)}"
-                self._labels[name] = self._server.scene.add_label(node, name, font_screen_scale=0.8)
-            self._labels[name].position = pose.translation - self._origin
-        for label in self._labels.values():
-            label.visible = bool(poses)
+                self._labels[name] = self._server.scene.add_label(node, text, font_screen_scale=0.8)
+            self._labels[name].text, self._labels[name].position = text, poses[name].translation - self._origin
+        for name, label in self._labels.items():
+            label.visible = name in texts
 
     def _show_forces(self, poses: Mapping[str, Pose], forces: Sequence[Force]) -> None:
         """The scene's whole weight is an arrow half as long as the scene; none is longer than the scene."""

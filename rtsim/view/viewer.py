@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import os
 from collections.abc import Callable, Mapping
@@ -33,8 +32,7 @@ class Viewer(Page):
             with self.server.gui.add_folder("Joints", order=1):
                 for joint in joints:
                     self._add_sliders(joint)
-        if missing := self._stage.load(self.scene, self.positions):
-            logging.getLogger("rtsim").warning("%d shapes are not shown; the first: %s", len(missing), missing[0])
+        self._stage.load(self.scene, self.positions)
 
     def set(self, positions: Mapping[str, Any]) -> None:
         """Move these joints, in radians and metres. The others stay where they are."""

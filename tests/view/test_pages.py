@@ -1,17 +1,21 @@
 import math
 import os
 
+import numpy as np
 import pytest
 import trimesh
 
 import rtsim
 from rtsim.multibody.scene import Geometry, Joint, Scene
 from rtsim.service.client import Client
+from rtsim.systems.signal import Signal
 from rtsim.telemetry.subscriber import Subscriber
 from rtsim.view import log_page
+from rtsim.view.charts import Charts
 from rtsim.view.emergency_stop import EmergencyStop
 from rtsim.view.health_panel import live_health
 from rtsim.view.live_page import LivePage
+from rtsim.view.page import Page
 from rtsim.view.posing import position_signals
 from rtsim.view.viewer import Viewer
 from tests.telemetry.live import publish, streaming  # noqa: F401
@@ -82,7 +86,7 @@ def test_a_live_rig_moves_stops_and_is_found_again(browser, tmp_path, write_rig,
         with rtsim_process(tmp_path, *daemon):
             page.get_by_text("running", exact=True).first.wait_for()
             page.get_by_text(MARKUP, exact=True).wait_for()
-            page.get_by_text("joint.hinge.position (rad)").wait_for()
+            page.get_by_text("joint.hinge.position (").wait_for()
             clock = page.locator("#clock").inner_text()
             bob = wait_for(lambda: find_colour(page, ORANGE))
             assert moved(page, GHOST, bob)
@@ -117,7 +121,7 @@ def test_a_log_is_scrubbed(browser, tmp_path, write_rig, cli, wait_for):
         wait_for(lambda: moved(page, ORANGE, bob))
 
 
-def test_a_robot_is_posed_by_its_sliders_and_from_python(browser, tmp_path, configs, wait_for):
+def test_a_robot_is_posed_by_its_sliders_and_from_python_and_orbited(browser, tmp_path, configs, wait_for):
     urdf = (configs / "robots/pendulum.urdf").read_text().replace('"hinge"', '"&lt;b>a/b&lt;/b>"')
     (tmp_path / "p.urdf").write_text(urdf)
     with Viewer(tmp_path / "p.urdf", sliders=True, port=0) as viewer, browse(browser, viewer.url) as page:
@@ -128,6 +132,16 @@ def test_a_robot_is_posed_by_its_sliders_and_from_python(browser, tmp_path, conf
         wait_for(lambda: moved(page, ORANGE, bob))
         page.get_by_role("slider").press("End")
         wait_for(lambda: viewer.positions["<b>a/b</b>"] == pytest.approx([math.pi]))
+        (camera,) = (client.camera for client in viewer.server.get_clients().values())
+        start = camera.position
+        page.mouse.move(100, 450)
+        page.mouse.down()
+        page.mouse.move(250, 450)
+        page.mouse.up()
+        wait_for(lambda: math.dist(camera.position, start) > 0.3 * math.hypot(*start))
+        assert math.hypot(*camera.position) == pytest.approx(math.hypot(*start), rel=0.01)
+        page.mouse.wheel(0, -500)
+        wait_for(lambda: math.hypot(*camera.position) < 0.9 * math.hypot(*start))
         with pytest.raises(rtsim.ConfigError, match='no joint "elbow"'):
             viewer.set({"elbow": 1})
 
@@ -159,6 +173,31 @@ def test_every_kind_of_joint_gets_sliders_that_start_at_rest():
         scene.add_frame(kind, joint=Joint(kind, kind))
     with Viewer(scene, sliders=True, port=0) as viewer:
         assert viewer.positions == {name: list(joint.neutral) for name, joint in scene.joints.items()}
+
+
+def test_a_plot_counts_in_a_power_of_ten_that_its_axis_can_show():
+    signal = Signal("x", unit="rad")
+    with Page(port=0) as page:
+        charts = Charts(page.server, 0)
+        charts.offer({"x": signal}, ["x"])
+        (chart,) = charts._charts.values()
+        for value, unit, shown in ((3e-5, "1e-6 rad", 30), (2e-3, "1e-6 rad", 2000), (0.5, "rad", 0.5)):
+            charts.draw(lambda _, value=value: np.array([[0.0, 0.0], [1.0, value]]))
+            assert chart.title == f"x ({unit})" and chart.data[1].max() == pytest.approx(shown)
+
+
+def test_frames_in_one_place_share_a_label():
+    scene = Scene()
+    scene.add_frame("mount")
+    scene.add_frame("slide", joint=Joint("x", "prismatic"))
+    with Viewer(scene, port=0) as viewer:
+
+        def labels():
+            return {label.text for label in viewer._stage._labels.values() if label.visible}
+
+        assert labels() == {"world, mount, slide"}
+        viewer.set({"x": 0.5})
+        assert labels() == {"world, mount", "slide"}
 
 
 def test_text_from_a_rig_stays_text():
