@@ -89,6 +89,8 @@ class Zmq(MailboxDriver):
     server_key = Param.string(default=None, description="Without listen: the other end's public key or .key file.")
     insecure = Param.boolean(default=False, description="Reach beyond this machine without CURVE.")
 
+    example = {"bridge": ["imu.a", "encoder.a", "motor.a"], "port": "tcp://127.0.0.1:5560", "allow_unstoppable": True}
+
     def keys(self, setup: Setup) -> curve.Keys | None:
         peers = self.allow if self.listen else [self.server_key] if self.server_key else []
         return curve.load_keys(self.key, peers, setup.folder, self.place("key"))

@@ -7,15 +7,18 @@ mounting, zero offset, direction and gear ratio are applied outside the codec.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
+from numba.core.errors import NumbaError
 from numpy.typing import NDArray
 
 from rtsim.native.intrinsics import view
 from rtsim.native.kernel import Entry
+from rtsim.params.errors import NOWHERE, ConfigError, Place
 
 Bytes: TypeAlias = NDArray[np.uint8]
 Floats: TypeAlias = NDArray[np.float64]
@@ -153,3 +156,17 @@ class Codec:
             return ENTRY_BIAS
 
         return Entry(codec)
+
+    def compile(self) -> int:
+        """The entry's address. A kernel that numba refuses is reported at its line."""
+        try:
+            return self.entry.address
+        except NumbaError as error:
+            text = re.sub(r"\x1b\[[\d;]*m", "", str(error))
+            said = [line.strip(" >") for line in text.splitlines() if line.strip() and not line.startswith("Failed in")]
+            cause = " ".join(said[: 2 if said[0].endswith(":") else 1])
+            at = re.search(r'^File "(.+)", line (\d+)', text, re.MULTILINE)
+            raise ConfigError(
+                f"this kernel does not compile ({cause}); keep to numba's subset of Python, and allocate nothing",
+                Place(at[1], int(at[2])) if at else NOWHERE,
+            ) from error

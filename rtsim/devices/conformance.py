@@ -3,12 +3,13 @@
     class TestMine(Conformance):
         driver = "mine"
 
-Only the test on a pseudo-terminal uses the real clock.
+Only the test on a pseudo-terminal uses the real clock. A `PythonDriver` has no codec of its own, and so has one test.
 """
 
 from __future__ import annotations
 
 import json
+import logging
 import os
 import random
 import subprocess
@@ -27,6 +28,7 @@ from rtsim.devices.codec import FAULTED, PAUSED
 from rtsim.devices.driver import EMULATE, HOST, Driver
 from rtsim.devices.examples import drive, example_loopback, example_tables, set_truth, start_motors, truth
 from rtsim.devices.harness import Bench, End, Loopback, Signals, build, in_effort_mode
+from rtsim.devices.python_driver import PythonDriver
 from rtsim.devices.registry import find_driver
 
 _SETTLE_TICKS = 250
@@ -62,6 +64,11 @@ def _until(condition: Callable[[], object]) -> None:
         time.sleep(0.005)
 
 
+def _has_delivered(host: Bench) -> bool:
+    """Whether every part has been heard after some cycles, or a reply has been refused."""
+    return bool(host["device.it.bad_frames"] or (host["device.it.frames_out"] > 10 and host["device.it.age"] < 10))
+
+
 class Conformance:
     """Set `driver` to a name or to "file.py:ClassName", or override the fixture `name`."""
 
@@ -72,8 +79,14 @@ class Conformance:
         return self.driver
 
     @pytest.fixture
-    def loop(self, name: str) -> Loopback:
-        loop = example_loopback(name)
+    def compiled(self, name: str) -> str:
+        if issubclass(find_driver(name), PythonDriver):
+            pytest.skip("it has no codec of its own")
+        return name
+
+    @pytest.fixture
+    def loop(self, compiled: str) -> Loopback:
+        loop = example_loopback(compiled)
         set_truth(loop)
         loop.run(_SETTLE_TICKS)
         return loop
@@ -95,8 +108,8 @@ class Conformance:
         return loop
 
     @pytest.fixture
-    def fuzzed(self, name: str) -> dict[str, Any]:
-        return fuzz_with_bounds_checks([name])[name]
+    def fuzzed(self, compiled: str) -> dict[str, Any]:
+        return fuzz_with_bounds_checks([compiled])[compiled]
 
     @staticmethod
     def efforts(loop: Loopback) -> list[float]:
@@ -221,8 +234,8 @@ class Conformance:
         driven.emulator.tick(round(1000 * getattr(device.driver, "watchdog", 0.1)) + 150)
         self.assert_stopped(driven)
 
-    def test_a_long_wait_before_the_first_tick_does_not_prevent_arming(self, name: str) -> None:
-        loop = example_loopback(name)
+    def test_a_long_wait_before_the_first_tick_does_not_prevent_arming(self, compiled: str) -> None:
+        loop = example_loopback(compiled)
         if not loop.host.device.real_motors:
             pytest.skip("it has no motor")
         set_truth(loop)
@@ -273,10 +286,10 @@ class Conformance:
         finally:
             _nrt_python.memsys_disable_stats()
 
-    def test_host_and_emulator_work_over_a_real_port(self, name: str, tmp_path: Path) -> None:
+    def test_host_and_emulator_work_over_a_real_port(self, compiled: str, tmp_path: Path) -> None:
         """A pseudo-terminal, or a ZeroMQ socket. The timeouts are long, for a busy machine."""
-        keys, parts = example_tables(name)
-        keys |= {key: value for key, value in (("timeout", 20), ("watchdog", 2)) if key in find_driver(name).params()}
+        (keys, parts), known = example_tables(compiled), find_driver(compiled).params()
+        keys |= {key: value for key, value in (("timeout", 20), ("watchdog", 2)) if key in known}
         ports: tuple[dict[str, Any], ...] = {"port": "pty:link"}, {"port": "link"}
         if "://" in keys.get("port", ""):
             ports = {"port": "ipc://link", "listen": True}, {"port": "ipc://link"}
@@ -293,6 +306,25 @@ class Conformance:
                 _until(lambda: all(effort > 0 for effort in _efforts(emulator, device.real_motors)))
             _until(lambda: np.allclose(_efforts(emulator, device.real_motors), 0, atol=1e-6))
         assert not list(tmp_path.iterdir())
+
+    def test_a_python_driver_delivers_and_can_be_opened_again(
+        self, name: str, caplog: pytest.LogCaptureFixture
+    ) -> None:
+        """It opens whatever the example names, so it enables no motor."""
+        if not issubclass(find_driver(name), PythonDriver):
+            pytest.skip("it is compiled")
+        keys, parts = example_tables(name)
+        assert keys.keys() - {"driver"}, "give the class an example: the keys of a table, with a bridge"
+        device = build({"timeout": 20, **keys, "role": HOST, "allow_unstoppable": True}, parts)
+
+        def warnings() -> list[str]:
+            return [text for logger, level, text in caplog.record_tuples if logger == "rtsim" and level > logging.INFO]
+
+        for host in Bench(device), Bench(device):
+            with host:
+                _until(lambda: warnings() or _has_delivered(host))  # noqa: B023
+            assert not warnings(), warnings()
+            assert host["device.it.bad_frames"] == 0, "exchange returned a value that is not finite"
 
     @pytest.mark.timeout(900)
     def test_fuzzing_finds_nothing(self, fuzzed: dict[str, Any]) -> None:

@@ -24,7 +24,7 @@ from rtsim.devices.core import (
     UNIT_SHIFT,
     UNPLUGGED,
 )
-from rtsim.devices.driver import HOST, DeviceTable, Driver, MotorDriver, Part, Setup
+from rtsim.devices.driver import HOST, DeviceTable, Driver, MotorDriver, Part, Setup, blaming_the_driver
 from rtsim.devices.ports import Address, parse_port
 from rtsim.devices.registry import driver_names, find_driver
 from rtsim.devices.units import make_units
@@ -175,6 +175,7 @@ class Device:
             )
 
 
+@blaming_the_driver()
 def make_device(
     name: str, table: Mapping[str, Any], parts: Mapping[str, Part], signals: Mapping[str, Signal], step_ns: int
 ) -> Device:

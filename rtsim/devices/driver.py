@@ -5,14 +5,17 @@ Everything here runs before the first tick or beside the loop. Only `start` and 
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from rtsim.compiler.errors import adopt, user_place
 from rtsim.devices.codec import COAST, Codec, Record
 from rtsim.devices.framing import Splitter
 from rtsim.params import Param, Parameterized
+from rtsim.params.errors import ConfigError
 from rtsim.systems.signal import Signal
 
 if TYPE_CHECKING:
@@ -67,6 +70,23 @@ class Setup:
         return [unit for unit in self.units if "motor" in unit.parts]
 
 
+def bridged_paths(bridge: Any) -> list[str]:
+    """The parts in a valid `bridge` key, in order."""
+    lists = bridge.values() if isinstance(bridge, Mapping) else [bridge or []]
+    return [path for each in lists for path in ([each] if isinstance(each, str) else each)]
+
+
+@contextlib.contextmanager
+def blaming_the_driver(*passed_on: type[Exception]) -> Iterator[None]:
+    """Report an exception in a driver's own code at its line."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, (ConfigError, *passed_on)) or not (line := user_place(error)).file:
+            raise
+        raise ConfigError(f"the driver failed ({type(error).__name__}: {error}); mend it", line) from error
+
+
 class DeviceTable(Parameterized):
     """What every kind of driver has: a role, a rate, and the parts and signals that it carries."""
 
@@ -101,6 +121,10 @@ class DeviceTable(Parameterized):
     """Keys for the conformance suite: a `bridge` of parts with any names, and whatever else is required."""
     example_parts: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """Keys for those parts, by path, where the suite's own will not do."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        adopt(cls.__module__)
+        super().__init_subclass__(**options)
 
     def codec(self, role: str) -> Codec:
         raise NotImplementedError
@@ -150,7 +174,7 @@ class DeviceTable(Parameterized):
 
     def explain(self, frame: bytes, sender: str) -> dict[str, Any]:
         """The meaning of one valid frame from "device" or "host", as plain data. ValueError if it has none."""
-        raise NotImplementedError
+        return {}
 
     def split(self, data: bytes, sender: str, setup: Setup) -> Iterator[tuple[bytes, bool]]:
         """A capture as `(bytes, is a frame)`. Override this where framing depends on requests that are not in it."""
@@ -158,7 +182,7 @@ class DeviceTable(Parameterized):
 
 
 class Driver(DeviceTable):
-    """A protocol on a stream of bytes. A subclass sets both codecs, and overrides what it needs."""
+    """A protocol on a stream of bytes. A subclass sets a codec for each role, and overrides what it needs."""
 
     baud = Param.integer(
         default=None, minimum=50, maximum=50_000_000, description="By default, the device's factory setting."
@@ -187,11 +211,19 @@ class Driver(DeviceTable):
     """Sent ahead of the stop bytes, to end or spoil a frame that was cut short."""
 
     def codec(self, role: str) -> Codec:
-        return self.host_codec if role == HOST else self.emulator_codec
+        name = "host_codec" if role == HOST else "emulator_codec"
+        if (codec := getattr(self, name, None)) is None:
+            raise ConfigError(
+                f'{type(self).__name__} has no role "{role}"; give it a Codec as {name}', self.place("role")
+            )
+        assert isinstance(codec, Codec), f"{name} is no Codec"
+        return codec
 
     def cycle_bytes(self, setup: Setup) -> tuple[int, int]:
         """The most bytes in one cycle: to the device, and from it."""
-        raise NotImplementedError
+        raise ConfigError(
+            f"{type(self).__name__} does not say how much it sends; give it cycle_bytes", self.place("driver")
+        )
 
     def turnaround(self, setup: Setup) -> float:
         """Seconds of each cycle in which a half-duplex wire is idle."""
@@ -239,6 +271,8 @@ class MotorDriver(Driver):
     kinds: ClassVar[tuple[str, ...]] = ("motor", "encoder")
     measures: ClassVar[tuple[str, ...]] = ("position", "velocity")
     example: ClassVar[Mapping[str, Any]] = {"bridge": ["motor.a", "encoder.a"]}
+    sets_watchdog: ClassVar[bool] = False
+    """`start` gives the device its `watchdog`."""
 
     def has_watchdog(self, setup: Setup) -> bool:
-        return bool(self.configure and self.watchdog > 0)
+        return bool(self.sets_watchdog and self.configure and self.watchdog > 0)

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from rtsim.devices.codec import CURRENT, POSITION, TORQUE, VELOCITY, VOLTAGE
-from rtsim.devices.harness import Loopback, Signals, bridged_paths
+from rtsim.devices.driver import bridged_paths
+from rtsim.devices.harness import Loopback, Signals
 from rtsim.devices.registry import find_driver
 
 # In order of preference: each mode's name, and a setpoint that pushes forward from the example's position.
@@ -32,7 +33,7 @@ def example_tables(name: str) -> tuple[dict[str, Any], dict[str, Mapping[str, An
     driver = find_driver(name)
     mode = next((each for code, (each, _) in _SETPOINTS.items() if code in driver.modes), "effort")
     motor = {"mode": mode, "torque_constant": 0.05, "resistance": 1.0}
-    parts = {path: motor for path in bridged_paths(driver.example) if path.startswith("motor.")}
+    parts = {path: motor for path in bridged_paths(driver.example.get("bridge")) if path.startswith("motor.")}
     return {"driver": name, **driver.example}, {**parts, **driver.example_parts}
 
 

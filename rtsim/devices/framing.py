@@ -19,6 +19,7 @@ class Splitter:
     def __init__(self, driver: DeviceTable, setup: Setup, role: str) -> None:
         driver = driver if driver.role == role else driver.replace(role=role)
         codec = driver.codec(role)
+        codec.compile()
         self._entry = codec.entry
         self._io = np.zeros(1, IO).view(np.recarray)
         self._state = np.zeros(1, codec.state).view(np.recarray)

@@ -19,7 +19,7 @@ from rtsim.devices import engine, step
 from rtsim.devices.bank import LinkBank, Slots, bind
 from rtsim.devices.codec import Bytes, Floats
 from rtsim.devices.device import Device, make_device
-from rtsim.devices.driver import EMULATE, HOST, Part
+from rtsim.devices.driver import EMULATE, HOST, Part, bridged_paths
 from rtsim.devices.link import converse
 from rtsim.models.registry import PARTS
 from rtsim.native.queue import Words
@@ -28,11 +28,6 @@ from rtsim.systems.signal import Signal
 
 STEP_NS = 1_000_000
 _START_NS = 1_000_000_000_000
-
-
-def bridged_paths(keys: Mapping[str, Any]) -> list[str]:
-    bridge = keys.get("bridge", [])
-    return [path for each in bridge.values() for path in each] if isinstance(bridge, Mapping) else list(bridge)
 
 
 def in_effort_mode(parts: Mapping[str, Mapping[str, Any]]) -> dict[str, Mapping[str, Any]]:
@@ -50,7 +45,7 @@ def build(
 ) -> Device:
     """A device from its table's keys. Each part in `bridge` is made with its keys in `parts`, or none."""
     made = {}
-    for path in {*bridged_paths(keys), *(parts or {})}:
+    for path in {*bridged_paths(keys.get("bridge")), *(parts or {})}:
         kind, _, own = path.partition(".")
         where = "joint" if "joint" in PARTS[kind].params() else "frame"
         made[path] = Part(kind, path, PARTS[kind](**{where: own, **(parts or {}).get(path, {})}))
@@ -90,7 +85,7 @@ class End(Signals):
         self.device = device
         self.block = bind(device, self.slots)
         self.core, self.io, self.state = self.block.core, self.block.io, self.block.state
-        self._where = self.block.address, device.codec.entry.address, self.memory.ctypes.data
+        self._where = self.block.address, device.codec.compile(), self.memory.ctypes.data
         self._out: Bytes = self.io.out
         self._crashes = self.block.data[: events.IO_OFFSET].view(events.CORE)["crashes"]
         self.ticks = 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 
 from rtsim.devices import wire
@@ -11,7 +12,7 @@ from rtsim.devices.codec import Record
 from rtsim.devices.conversation import Conversation, Line, NoAnswer
 from rtsim.devices.core import STATE_OFFSET
 from rtsim.devices.device import Block, Device
-from rtsim.devices.driver import HOST, Driver, ImuDriver
+from rtsim.devices.driver import HOST, Driver, ImuDriver, blaming_the_driver
 from rtsim.devices.framing import Splitter
 from rtsim.devices.line import Cancelled, PortLine
 from rtsim.devices.mailbox import MailboxDriver
@@ -25,6 +26,8 @@ from rtsim.params.errors import ConfigError
 _log = logging.getLogger("rtsim")
 _WATCH_S = 0.01
 _RETRY_S = 0.2
+_STEADY_S = 0.5
+"""A link that is lost sooner than this has not come back."""
 
 
 @kernel
@@ -65,7 +68,8 @@ def converse(device: Device, line: Line, state: Record, just_opened: bool, may_l
         conversation.discard(driver.boot_time)
     try:
         if driver.configure:
-            driver.start(device.setup, conversation, state)
+            with blaming_the_driver(OSError, Cancelled):
+                driver.start(device.setup, conversation, state)
     except NoAnswer:
         if not isinstance(driver, ImuDriver) or len(list(conversation.frames())) < 2:  # one could be chance
             raise
@@ -89,11 +93,11 @@ class Link:
         self._just_opened = False
         self._answered = False
         """Once a device has been set up, it is never taken back with other settings."""
-        self._openings = 0
+        self._offered_at: float | None = None
         self._complaint = ""
 
         driver, host = device.driver, device.role == HOST
-        record.base, record.codec = block.address, device.codec.entry.address
+        record.base, record.codec = block.address, device.codec.compile()
         record.offer, record.offer_size = self._offer.address + STATE_OFFSET, device.codec.state.itemsize * host
         stop = device.terminator + device.stop_bytes
         if len(stop) > wire.MAX_STOP_BYTES or record.offer_size > wire.MAX_STATE_BYTES:
@@ -139,7 +143,7 @@ class Link:
             self.descriptor = self.port.connect()
             if self.descriptor is not None:
                 self._just_opened = True
-                self.record.reopened = self._openings > 0
+                self.record.reopened = self._offered_at is not None
                 if plan := self.shared_plan:
                     self.on_opened(plan)
         return self.descriptor is not None
@@ -164,7 +168,7 @@ class Link:
         self._just_opened = False
 
     def offer(self) -> None:
-        self._openings += 1
+        self._offered_at = time.monotonic()
         self.record.descriptor = self.descriptor
         shared_status(self.record.status, wire.OFFERED)
 
@@ -182,7 +186,11 @@ class Link:
             if departures != self.record.departures:
                 departures = self.record.departures
                 self.port.tidy()
+            lived_s = time.monotonic() - (self._offered_at or 0.0)
             if wire.OFFERED <= status <= wire.HELD:
+                if self._complaint and lived_s > _STEADY_S:
+                    self._complaint = ""
+                    _log.info("%s: connected", self.device.name)
                 continue
             if status != wire.CLOSED:
                 shared_status(self.record.status, wire.CLOSED)
@@ -190,13 +198,12 @@ class Link:
                 if status == wire.LOST or (self.port.kind == DATAGRAMS and self.port.awaits_peer):
                     self.disconnect()
                     self.complain("the link is lost; waiting for it to come back")
+                    if closing.wait(max(_RETRY_S - lived_s, 0.0)):
+                        return
             try:
                 if self.connect():
                     self.configure(closing.is_set)
                     self.offer()
-                    if self._complaint:
-                        _log.info("%s: connected", self.device.name)
-                    self._complaint = ""
             except Cancelled:
                 return
             except Exception as error:

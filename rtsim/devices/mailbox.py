@@ -103,7 +103,6 @@ class MailboxDriver(DeviceTable):
     modes = (TORQUE, CURRENT, VOLTAGE, VELOCITY, POSITION, BRAKE)
     addresses = range(MAX_UNITS)
     generic = True
-    example = {"bridge": ["imu.a", "encoder.a", "motor.a"], "port": "tcp://127.0.0.1:5560", "allow_unstoppable": True}
 
     def make_port(self, setup: Setup) -> Port:
         raise NotImplementedError

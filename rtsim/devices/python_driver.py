@@ -12,18 +12,20 @@ import time
 import traceback
 from collections.abc import Mapping
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, ClassVar
 
 import msgpack
 import numpy as np
 
 from rtsim.devices.codec import BUFFER_BYTES
-from rtsim.devices.driver import Setup
+from rtsim.devices.driver import Setup, bridged_paths
 from rtsim.devices.mailbox import MailboxDriver, make_mailbox
 from rtsim.devices.ports import MAILBOX, Port, Unavailable
+from rtsim.params.errors import suggest
 
 _log = logging.getLogger("rtsim")
 _OPEN_S, _CLOSE_S = 60.0, 2.0
+_MOST_TROUBLES = 100
 
 
 class PythonDriver(MailboxDriver):
@@ -32,11 +34,20 @@ class PythonDriver(MailboxDriver):
     An exception ends the link as an unplugging would: `stop` and `close` are called, and then `open` until it works.
     """
 
+    example: ClassVar[Mapping[str, Any]] = {}
+
+    def bridged(self, kind: str) -> list[str]:
+        """The paths of the parts of one kind in `bridge`, in order, such as ["motor.x", "motor.y"]."""
+        return [path for path in bridged_paths(self.bridge) if path.startswith(f"{kind}.")]
+
     def open(self) -> None:
         """Connect to the device, leaving its motors off."""
 
     def exchange(self, signals: dict[str, Any]) -> Mapping[str, Any] | None:
-        """One cycle: given the newest of what the rig sends, return new values by signal name, or None."""
+        """One cycle: given the newest of what the rig sends, return new values by signal name, or None.
+
+        A signal in `receive` may go by its plain name.
+        """
         raise NotImplementedError
 
     def stop(self) -> None:
@@ -46,7 +57,7 @@ class PythonDriver(MailboxDriver):
         """Let go of the device."""
 
     def make_port(self, setup: Setup) -> Port:
-        return _Thread(self, setup)
+        return _Thread(self, setup, {key.name: key.size for key in self._messages(setup)[1].keys.values()})
 
 
 def _describe(error: BaseException) -> str:
@@ -70,8 +81,9 @@ def _newest(mailbox: socket.socket) -> bytes | None:
 class _Thread(Port):
     kind = MAILBOX
 
-    def __init__(self, driver: PythonDriver, setup: Setup) -> None:
-        self._driver, self._setup = driver, setup
+    def __init__(self, driver: PythonDriver, setup: Setup, sizes: Mapping[str, int]) -> None:
+        self._driver, self._setup, self._sizes = driver, setup, sizes
+        self._said: set[str] = set()
         self._running: tuple[socket.socket, threading.Thread] | None = None
 
     def connect(self) -> int:
@@ -108,7 +120,25 @@ class _Thread(Port):
                 try:
                     stage()
                 except Exception as error:
-                    _log.warning("%s: %s", self._setup.name, _describe(error))
+                    self._say_once(_describe(error))
+
+    def _say_once(self, trouble: str) -> None:
+        if trouble not in self._said and len(self._said) < _MOST_TROUBLES:
+            self._said.add(trouble)
+            _log.warning("%s: %s", self._setup.name, trouble)
+
+    def _pack(self, reply: Mapping[str, Any]) -> bytes:
+        """The tick skips an unknown name and drops a message with a wrong size, so they are explained here."""
+        plain = {}
+        for name, value in reply.items():
+            key = name if name in self._sizes else f"device.{self._setup.name}.{name}"
+            plain[key] = numbers = np.ravel(np.asarray(value, float)).tolist()
+            if key not in self._sizes:
+                way = suggest(name, self._sizes) if self._sizes else "list it in receive, or its part in bridge"
+                self._say_once(f'exchange returned "{name}", which the rig does not take; {way}')
+            elif len(numbers) != self._sizes[key]:
+                self._say_once(f'exchange returned {len(numbers)} values for "{name}"; give {self._sizes[key]}')
+        return bytes(msgpack.packb(plain))
 
     def _serve(self, mailbox: socket.socket) -> None:
         driver = self._driver
@@ -130,8 +160,8 @@ class _Thread(Port):
             started = time.monotonic()
             reply = driver.exchange({k: np.array(v) if isinstance(v, list) else v for k, v in signals.items()})
             if reply is not None or driver.lockstep:
-                plain = {name: np.asarray(value, float).tolist() for name, value in (reply or {}).items()}
+                packed = self._pack(reply or {})
                 with contextlib.suppress(BlockingIOError, ConnectionError):
-                    mailbox.send(msgpack.packb(plain))
+                    mailbox.send(packed)
             if time.monotonic() - started > patience and not driver.lockstep:
                 _newest(mailbox)  # the mailbox may have filled, and then even its newest command is old

@@ -1,4 +1,5 @@
 import threading
+import time
 
 import pytest
 
@@ -13,7 +14,7 @@ from rtsim.params import Param
 
 class Sdk(PythonDriver):
     gain = Param(default=1.0)
-
+    more = {}
     def open(self):
         self.calls.append("open")
         if self.gain < 0:
@@ -23,7 +24,7 @@ class Sdk(PythonDriver):
         self.free.wait()
         if self.fails.pop() if self.fails else False:
             raise RuntimeError("cable")
-        return {"encoder.a.position": self.gain * signals["motor.a.command"]}
+        return {"encoder.a.position": self.gain * signals["motor.a.command"], **self.more}
 
     def stop(self):
         self.calls.append("stop")
@@ -58,13 +59,24 @@ def test_it_runs_beside_the_tick_and_is_stopped_and_closed(tmp_path, wait_for):
     assert driver.calls == ["open", "stop", "stop", "close"]
 
 
-def test_an_exception_is_reported_and_the_device_opened_again(tmp_path, wait_for, caplog):
-    rig, driver = make(tmp_path)
+def test_an_exception_is_reported_once_and_the_device_opened_again_at_a_measured_pace(tmp_path, wait_for, caplog):
+    (rig, driver), start = make(tmp_path), time.monotonic()
+    driver.fails += [True] * 3
     with rig:
-        driver.fails.append(True)
-        wait_for(lambda: stats(rig)["reconnects"] == 1)
-        assert driver.calls == ["open", "stop", "close", "open"]
-    assert "RuntimeError: cable" in caplog.text and "sdk.py, line" in caplog.text
+        wait_for(lambda: stats(rig)["reconnects"] == 3)
+        assert driver.calls == ["open", "stop", "close"] * 3 + ["open"] and time.monotonic() - start > 0.55
+    assert caplog.text.count("RuntimeError: cable") == 1 and "sdk.py, line" in caplog.text
+
+
+def test_a_plain_name_is_received_and_a_wrong_name_or_size_is_explained(tmp_path, wait_for, caplog):
+    rig, driver = make(tmp_path, receive=["heat"])
+    driver.more = {"heat": 40, "encoder.a.velocty": 1}
+    with rig:
+        wait_for(lambda: rig["device.it.heat"] == 40)
+        driver.more = {"heat": [1, 2]}
+        wait_for(lambda: rig["device.it.bad_frames"] > 3)
+    misspelt, too_long = caplog.messages
+    assert '"encoder.a.velocity"' in misspelt and too_long.endswith('2 values for "heat"; give 1')
 
 
 def test_a_failure_to_open_is_bad_input(tmp_path):

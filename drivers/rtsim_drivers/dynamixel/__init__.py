@@ -113,7 +113,7 @@ class Dynamixel(MotorDriver):
     modes = (CURRENT, VOLTAGE, VELOCITY, POSITION, BRAKE)
     addresses, default_address = range(253), 1
     bauds = (57600, *(baud for baud in table.BAUDS if baud != 57600))
-    half_duplex = True
+    half_duplex = sets_watchdog = True
     example = {"baud": 1_000_000, "bridge": {"1": ["motor.a", "encoder.a"], "7": ["motor.b", "encoder.b"]}}
 
     def check(self) -> None:

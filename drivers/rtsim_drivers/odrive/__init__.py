@@ -48,7 +48,7 @@ class ODrive(MotorDriver):
     modes = (TORQUE, VELOCITY, POSITION, BRAKE)
     addresses = (0, 1)
     bauds = (115200, 230400, 460800, 921600, 19200, 38400, 57600)
-    any_baud = True
+    any_baud = sets_watchdog = True
     frame_gap = 0.0
     example = {"bridge": {"0": ["motor.a", "encoder.a"], "1": ["motor.b", "encoder.b"]}, "baud": 921600}
     terminator = SPOILER

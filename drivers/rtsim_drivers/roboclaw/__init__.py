@@ -94,7 +94,7 @@ class RoboClaw(MotorDriver):
     modes = (VOLTAGE, VELOCITY, POSITION, BRAKE)
     addresses, default_address, spreads = range(1, 2 * p.BOARDS + 1), 1, True
     bauds = (38400, 115200, 460800, 230400, 57600, 19200, 9600, 2400)
-    half_duplex = True
+    half_duplex = sets_watchdog = True
     frame_gap = 0.02
     """A board waits 10 ms, but a USB adapter may hold back part of a reply for 16."""
     example = {"baud": 460800, "bridge": {"1": ["motor.a", "encoder.a"], "4": ["motor.b", "encoder.b"]}}
