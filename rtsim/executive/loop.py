@@ -102,7 +102,7 @@ class Loop:
         pieces = [core, self.machine.mem, *self.bank.blocks]
         self._checkpoint_sizes = core.nbytes, self.machine.mem.nbytes, sum(b.nbytes for b in self.bank.blocks)
         self.x = x = _make_executive(core, journal, width, pieces)
-        self.core, self.pace, self.agenda = (array.view(np.recarray)[0] for array in (x.core, x.pace, x.agenda))
+        self.core, self.pace, self.agenda = map(state.fields_of, (x.core, x.pace, x.agenda))
         self.core.paused = plan.paused
         self._set_up_pace(plan)
         self.agenda.end_tick = NEVER if plan.ticks is None else plan.ticks

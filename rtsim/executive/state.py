@@ -130,6 +130,11 @@ class Executive(NamedTuple):
     checkpoint: Words
 
 
+def fields_of(records: Records) -> Fields:
+    """The first element, for Python. ctypes reads a field many times as fast as NumPy's records do."""
+    return np.ctypeslib.as_ctypes_type(records.dtype).from_buffer(records)
+
+
 def shared(count: int, dtype: Any = np.int64) -> NDArray[Any]:
     """A zeroed array that a forked child shares."""
     return np.frombuffer(mmap.mmap(-1, count * np.dtype(dtype).itemsize), dtype)

@@ -104,7 +104,10 @@ def put(queue: Words, record: Record) -> bool:
 
 def drain(queue: Words) -> bytes:
     """Take every waiting record, as bytes for `records`."""
-    out = np.empty((queue[_WRITTEN] - queue[_READ]) // 8, np.int64)
+    waiting = queue.item(_WRITTEN) - queue.item(_READ)
+    if not waiting:
+        return b""
+    out = np.empty(waiting // 8, np.int64)
     return out[: pop(queue, out, len(out))].tobytes()
 
 

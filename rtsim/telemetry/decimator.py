@@ -47,6 +47,11 @@ class Decimator:
             if due:
                 yield self._last
 
+    def skip(self, rows: Rows) -> None:
+        """Pass over rows that nobody wants, keeping only the last."""
+        row = rows.values[-1].take(self._columns)
+        self._last, self._unsent = Sample(int(rows.ticks[-1]), int(rows.times_ns[-1]), row, row, row), True
+
     def flush(self, again: bool = False) -> Iterator[Sample]:
         """The last row, if it has not been a sample yet; with `again`, even if it has."""
         if self._last and (self._unsent or again):

@@ -6,7 +6,6 @@ description at once, and topics that nobody reads are not encoded. Call from one
 
 from __future__ import annotations
 
-import contextlib
 import logging
 import math
 import time
@@ -39,6 +38,7 @@ QUEUED_MESSAGES = 5000
 SPEED_LIMIT = 2.0
 """A run that outpaces the clock sends at most this many times a topic's rate."""
 
+_READABLE = int(zmq.POLLIN)
 _log = logging.getLogger("rtsim")
 
 
@@ -124,6 +124,9 @@ class Publisher:
         elapsed, self._written_at = time.monotonic() - self._written_at, time.monotonic()
         samples = []
         for group in self._groups:
+            if self._wanted.isdisjoint(group.topics):
+                group.decimator.skip(rows)
+                continue
             group.allowance = min(group.allowance + SPEED_LIMIT * group.rate * elapsed, SPEED_LIMIT * group.rate + 2)
             due = list(group.decimator.feed(rows, int(group.allowance)))
             group.allowance -= len(due)
@@ -184,18 +187,19 @@ class Publisher:
 
     def _listen(self) -> None:
         """Take in a bounded number of subscriptions and their ends."""
-        with contextlib.suppress(zmq.Again):
-            for _ in range(200):
-                change = self._socket.recv(zmq.NOBLOCK)
-                joined, prefix = change[:1] == b"\x01", change[1:]
-                self._meshes_asked |= joined and prefix == wire.MESH.encode()
-                if any(name.encode().startswith(prefix) for name in self._names):
-                    if joined:
-                        self._prefixes.add(prefix)
-                        self._newcomer = True
-                    elif change[:1] == b"\x00":
-                        self._prefixes.discard(prefix)
-                    self._wanted = {name for name in self._names if name.encode().startswith(tuple(self._prefixes))}
+        for _ in range(200):
+            if not self._socket.getsockopt(zmq.EVENTS) & _READABLE:  # type: ignore[operator]
+                return
+            change = self._socket.recv(zmq.NOBLOCK)
+            joined, prefix = change[:1] == b"\x01", change[1:]
+            self._meshes_asked |= joined and prefix == wire.MESH.encode()
+            if any(name.encode().startswith(prefix) for name in self._names):
+                if joined:
+                    self._prefixes.add(prefix)
+                    self._newcomer = True
+                elif change[:1] == b"\x00":
+                    self._prefixes.discard(prefix)
+                self._wanted = {name for name in self._names if name.encode().startswith(tuple(self._prefixes))}
 
     def _send_a_mesh(self, now: float) -> None:
         """Meshes are large, so they go only when asked for by name, and one at a time."""

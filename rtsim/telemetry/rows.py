@@ -44,4 +44,5 @@ class Rows:
     def due(self, divisor: int, last_tick: int | None) -> NDArray[np.intp]:
         """The first row of each period of `divisor` ticks that began after `last_tick`."""
         periods = self.ticks // divisor
-        return np.flatnonzero(np.diff(periods, prepend=-1 if last_tick is None else last_tick // divisor))
+        before = np.concatenate([[-1 if last_tick is None else last_tick // divisor], periods])[:-1]
+        return (periods != before).nonzero()[0]
