@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rtsim.devices.bank import Bank, entries_of
-from rtsim.executive import agenda, body, histogram, pacing, profile, state, tick
+from rtsim.executive import agenda, body, histogram, pacing, profile, realtime, state, tick
 from rtsim.executive.core import Motors, new_core, pack_checkpoint
 from rtsim.executive.settings import ExecutiveSettings
 from rtsim.executive.state import MAX_OPERATIONS, NEVER, OPERATION, Executive, shared
@@ -144,11 +144,18 @@ class Loop:
             if models:
                 models.stop(timeout=1.0)
 
-    def private_buffers(self) -> list[NDArray[Any]]:
+    @property
+    def _private_buffers(self) -> list[NDArray[Any]]:
         return [self.machine.mem, self.machine.plan, *self.bank.buffers]
 
-    def shared_buffers(self) -> list[NDArray[Any]]:
-        return [*self.x, self.ring.state]
+    def touch_memory(self) -> None:
+        realtime.touch(self._private_buffers, write=True)
+        realtime.touch([*self.x, self.ring.state], write=False)
+
+    def lock_memory(self, grant: realtime.Grant) -> None:
+        queues = self.x.journal, self.ring.state
+        others = [array for array in self.x if array is not self.x.journal]
+        realtime.lock_memory(grant, [*self._private_buffers, *others], queues)
 
     def arming(self, *, wait: bool, insist: bool = False) -> Operation:
         """With `wait`, a refusal has the arming timeout to clear. With `insist`, one that stands is a fault."""

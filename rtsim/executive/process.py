@@ -14,13 +14,13 @@ import signal
 import sys
 import threading
 import time
-from pathlib import Path
 from typing import NoReturn
 
 from rtsim.devices.stopping import StopPlan
 from rtsim.executive import realtime, state
 from rtsim.executive.link import Closed, Link
 from rtsim.executive.loop import Loop
+from rtsim.executive.threads import thread_state
 from rtsim.params.errors import ConfigError
 
 ENDING_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGTSTP", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGPWR")
@@ -32,22 +32,8 @@ _SUSPECT_AFTER_NS, _DEAF_AFTER_NS = 12_000_000, 200_000_000
 _CUSTODY_TIMEOUT_S = 10.0
 _MOSTLY = 0.8
 _LONGEST_TEXT = 16_000
-_FLAGS, _PENDING, _PF_EXITING = 6, 28, 0x4  # see proc_pid_stat(5); fields are counted from the state
 
 _log = logging.getLogger("rtsim")
-
-
-def thread_state(pid: int, thread: int) -> str:
-    """The kernel's letter for a thread: R runs or waits for a core, T is stopped, and X has gone or is going.
-
-    A large process takes tens of milliseconds to exit, and still shows as R meanwhile.
-    """
-    try:
-        fields = Path(f"/proc/{pid}/task/{thread}/stat").read_text().rpartition(")")[2].split()
-        dying = int(fields[_FLAGS]) & _PF_EXITING or int(fields[_PENDING]) >> signal.SIGKILL - 1 & 1
-    except (OSError, IndexError):
-        return "X"
-    return "X" if dying else fields[0]
 
 
 class ExecutiveProcess:
@@ -119,10 +105,9 @@ class ExecutiveProcess:
 
     def _start_tick(self) -> None:
         loop = self._loop
-        realtime.touch(loop.private_buffers(), write=True)
-        realtime.touch(loop.shared_buffers(), write=False)
+        loop.touch_memory()
         if loop.settings.lock_memory and loop.pace.period_ns:
-            realtime.lock_memory(self._grant, [*loop.private_buffers(), *loop.shared_buffers()])
+            loop.lock_memory(self._grant)
         stats = loop.bank.stats()
         self._thread.start()
         self._claimed.wait()

@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
-import struct
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,10 +18,6 @@ from numpy.typing import NDArray
 _PR_SET_NAME, _PR_SET_TIMERSLACK = 15, 29
 _MCL_CURRENT, _MCL_FUTURE, _MCL_ONFAULT = 1, 2, 4
 _CAP_IPC_LOCK = 14
-_SYS_SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
-_SCHED_ATTR = struct.Struct("IIQiIQQQ")  # size, policy, flags, nice, priority, runtime, deadline, period
-_SCHED_FLAG_KEEP_POLICY = 8
-_LONG_SLICE_NS = 10_000_000
 
 
 @dataclass
@@ -56,18 +51,6 @@ def set_priority(thread: int, priority: int) -> None:
         with contextlib.suppress(OSError):
             os.sched_setscheduler(thread, policy, os.sched_param(wanted))
             return
-
-
-def give_way(on: bool) -> None:
-    """Let short tasks preempt the calling thread, and those that it starts, at no cost to its share of the processor.
-
-    A tty's bytes travel through a kernel worker, which would otherwise wait behind the log and the publisher. Linux
-    6.12 and later let a task with a shorter time slice go first; earlier ones ignore the request.
-    """
-    if number := _SYS_SCHED_SETATTR.get(os.uname().machine):
-        nice = os.getpriority(os.PRIO_PROCESS, 0)
-        request = _SCHED_ATTR.pack(_SCHED_ATTR.size, 0, _SCHED_FLAG_KEEP_POLICY, nice, 0, _LONG_SLICE_NS * on, 0, 0)
-        ctypes.CDLL(None).syscall(number, 0, request, 0)
 
 
 def claim_thread(grant: Grant, priority: int, cpu: int | None) -> None:
@@ -114,13 +97,18 @@ def may_lock_everything() -> bool:
     return bool(int(status.partition("CapEff:")[2].split()[0], 16) >> _CAP_IPC_LOCK & 1)
 
 
-def lock_memory(grant: Grant, buffers: Iterable[NDArray[Any]]) -> None:
-    """Lock the tick's `buffers`, and all other pages as they are used where the limit allows."""
+def lock_memory(grant: Grant, buffers: Iterable[NDArray[Any]], queues: Iterable[NDArray[Any]]) -> None:
+    """Lock all pages as they are used. Under a limit, lock the tick's `buffers`, then such of its `queues` as fit."""
     libc = ctypes.CDLL(None)
     everything = may_lock_everything() and libc.mlockall(_MCL_CURRENT | _MCL_FUTURE | _MCL_ONFAULT) == 0
-    by_size = sorted(buffers, key=lambda array: array.nbytes)
-    failures = [libc.mlock(ctypes.c_void_p(a.ctypes.data), ctypes.c_size_t(a.nbytes)) for a in by_size]
-    grant.memory_locked = "all" if everything else "none" if any(failures) else "buffers"
+
+    def lock(arrays: Iterable[NDArray[Any]]) -> bool:
+        by_size = sorted(arrays, key=lambda array: array.nbytes)
+        return not any([libc.mlock(ctypes.c_void_p(a.ctypes.data), ctypes.c_size_t(a.nbytes)) for a in by_size])  # noqa: C419
+
+    locked = lock(buffers)
+    lock(queues)
+    grant.memory_locked = "all" if everything else "buffers" if locked else "none"
     if grant.memory_locked == "none":
         grant.notes.append("memory could not be locked, so paging can delay the tick")
 

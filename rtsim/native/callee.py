@@ -11,6 +11,10 @@ from typing import Any
 from numba.core import codegen, compiler, sigutils, typing
 from numba.core.types.misc import unliteral
 
+from rtsim.params import progress
+
+COMPILING = "compiling rtsim for this processor"
+
 
 class _Unoptimised(codegen.JITCodeLibrary):  # type: ignore[misc]
     def _optimize_functions(self, module: Any) -> None:
@@ -32,6 +36,7 @@ def link_into_callers(dispatcher: Any) -> None:
         python_signature, folded = dispatcher._compiler.fold_argument_types(list(map(unliteral, arguments)), options)
         types = tuple(folded)
         if types not in versions:
+            progress.report(COMPILING)
             flags = compiler.Flags()
             dispatcher.targetdescr.options.parse_as_flags(flags, dispatcher.targetoptions)
             flags.no_compile = flags.no_cpython_wrapper = True

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from rtsim.params import cache
+from rtsim.params import cache, progress
 
 if TYPE_CHECKING:
     from rtsim.native.kernel import Entry
@@ -35,6 +35,7 @@ def compiling_beside(entries: Iterable[Entry]) -> Iterator[None]:
             if children[-1] == 0:
                 try:
                     end_with_parent(signal.SIGKILL)
+                    progress.silence()
                     _ = entry.address
                 finally:
                     os._exit(0)

@@ -19,7 +19,7 @@ from numba.core import ccallback, compiler, config, serialize, types
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 
-from rtsim.native.callee import link_into_callers
+from rtsim.native.callee import COMPILING, link_into_callers
 from rtsim.native.fingerprint import fingerprint
 from rtsim.params import cache, progress
 
@@ -53,7 +53,7 @@ class _Cache:
     def load_overload(self, signature: Any, context: Any) -> Any:
         data = cache.load(self._name(signature, context.codegen()))
         if data is None:
-            progress.report(f"compiling {self._function.__module__}.{self._function.__name__}")
+            progress.report(COMPILING)
             return None
         rtsys.initialize(context)
         return compiler.CompileResult._rebuild(context, *pickle.loads(data))

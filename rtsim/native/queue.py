@@ -18,7 +18,6 @@ from numpy.typing import NDArray
 from rtsim.native.intrinsics import address_of, copy_bytes, load_acquire, store_release
 from rtsim.native.kernel import kernel
 
-Bytes = NDArray[np.uint8]
 Words = NDArray[np.int64]
 
 HEADER = struct.Struct("<IHHqqq")

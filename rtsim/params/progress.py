@@ -13,6 +13,11 @@ def report(activity: str) -> None:
         listener(activity)
 
 
+def silence() -> None:
+    """For a forked child, whose parent does the telling."""
+    _listeners.clear()
+
+
 @contextmanager
 def listening(listener: Callable[[str], None]) -> Iterator[None]:
     _listeners.append(listener)

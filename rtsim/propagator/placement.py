@@ -46,7 +46,7 @@ class Placement:
 
 class Placements:
     def __init__(self, flat: Flat, default: Where) -> None:
-        self._flat, self._default = flat, default
+        self._default = default
         self._readings: dict[tuple[str, object], Reading] = {}
         self.of = {leaf: Placement(leaf.title, integers_in_memory=leaf.is_users) for leaf in flat.leaves.values()}
         users = [leaf for leaf in self.of if leaf.is_users]

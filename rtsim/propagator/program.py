@@ -65,7 +65,8 @@ class Program:
         """The unit of each parameter and fixed input that can be set during a run."""
         self._placements, self._sites = assembly.placements.of, assembly.sites
         self._python = assembly.jobs, assembly.tracing.calls, assembly.handles
-        self._code, self._plan, self._image = code, plan, image
+        self._code = code  # the plan's addresses are good for as long as this lives
+        self._plan, self._image = plan, image
         self._state_size = assembly.state_size
         self._models: dict[int, PythonModels] = {}
         # A checkpoint says where each value lies in it, so that a release with another layout can still find them.

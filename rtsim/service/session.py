@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rtsim.executive import agenda, realtime, state
+from rtsim.executive import agenda, state
 from rtsim.executive.core import Motors
 from rtsim.executive.gate import ARMED
 from rtsim.executive.link import Closed, Link
@@ -28,6 +28,7 @@ from rtsim.executive.process import ExecutiveProcess
 from rtsim.executive.replay import describe_for_replay
 from rtsim.native import queue
 from rtsim.params.errors import ConfigError
+from rtsim.service.courtesy import Courtesy
 from rtsim.service.protocol import Message
 from rtsim.service.watchdog import Watchdog
 from rtsim.telemetry.batch import Batch
@@ -99,10 +100,10 @@ class Session:
 
     def start(self, log: Path | None, control: str, wait_for_ports: bool, in_child: Callable[[], None]) -> None:
         self._control = control
-        realtime.give_way(False)  # an earlier run's setting must not pass to this executive and its watchdog
         self._fork(wait_for_ports, in_child)
-        realtime.give_way(True)
+        self._courtesy = Courtesy()
         with contextlib.ExitStack() as undo:
+            undo.callback(self._courtesy.close)
             undo.callback(self.watchdog.done.wait)
             undo.callback(self._reports.close)
             info = self.rig.info()
@@ -166,6 +167,8 @@ class Session:
         if now >= self._next_status:
             self._next_status = now + _STATUS_EVERY_S
             self._check_losses()
+            if self.loop.pace.period_ns and self.watchdog.tick_thread:
+                self._courtesy.avoid(self.pid, self.watchdog.tick_thread, spared=self.watchdog.thread.native_id)
             since, tick = self._rate_mark
             if now - since >= (_RATE_WINDOW_S if self._real_time_factor else _STATUS_EVERY_S):
                 self._real_time_factor = (self.tick - tick) * self.rig.executive.step_ns / 1e9 / (now - since)
@@ -346,6 +349,7 @@ class Session:
             self.watchdog.pulse = time.monotonic()
         replies = self.pump(last=True)
         self._reports.close()
+        self._courtesy.close()
         self.closed = True
         if self.watchdog.cause and not self.invalid:
             self.loop.bank.remove_links()

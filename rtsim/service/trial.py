@@ -58,7 +58,7 @@ def run_trial(rig: Rig | None, rate: float, seconds: float) -> Trial:
         realtime.claim_thread(grant, loop.settings.priority, loop.settings.cpu)
         loop.run()
 
-    realtime.lock_memory(grant, [*loop.private_buffers(), *loop.shared_buffers()])
+    loop.lock_memory(grant)
     thread = threading.Thread(target=tick, daemon=True)
     with loop.python_models():
         thread.start()

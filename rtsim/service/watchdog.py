@@ -8,19 +8,17 @@ a hang.
 
 from __future__ import annotations
 
-import contextlib
 import os
 import signal
 import threading
 import time
-from pathlib import Path
 from typing import Any
 
 from rtsim.devices.stopping import StopPlan, send_stop
 from rtsim.executive import realtime, state
 from rtsim.executive.link import Closed, Link
 from rtsim.executive.loop import Loop
-from rtsim.executive.process import thread_state
+from rtsim.executive.threads import cpu_time_ns, thread_state
 
 PATIENCE_S = 10.0
 """How long the tick may be stuck, or the supervisor's main thread, while no real motor is armed."""
@@ -40,14 +38,15 @@ class Watchdog:
         """The supervisor's main thread renews this, and the tick hears a heartbeat only while it does."""
         self._loop, self._pid, self._custody = loop, pid, custody
         self._plans: dict[str, StopPlan] = {}
-        self._tick_thread: int | None = None
+        self.tick_thread: int | None = None
         self._passes = self._cpu_ns = -1
         self._stuck_s = self._silent_s = 0.0
-        threading.Thread(target=self._run, name="rtsim watchdog", daemon=True).start()
+        self.thread = threading.Thread(target=self._run, name="rtsim watchdog", daemon=True)
+        self.thread.start()
 
     @property
     def tick_is_alive(self) -> bool:
-        return self._tick_thread is not None and self._silent_s < _STARVED_S and not self.done.is_set()
+        return self.tick_thread is not None and self._silent_s < _STARVED_S and not self.done.is_set()
 
     def _run(self) -> None:
         try:
@@ -77,8 +76,8 @@ class Watchdog:
             now = time.monotonic()
             if now - self.pulse < (_MAIN_THREAD_ARMED_S if self._loop.driving else PATIENCE_S):
                 self._loop.x.flags[state.SUPERVISOR_BEAT] = time.monotonic_ns()
-            if self._tick_thread is not None:
-                self.cause = self._examine(self._tick_thread, min(now - last, 2 * poll_s))
+            if self.tick_thread is not None:
+                self.cause = self._examine(self.tick_thread, min(now - last, 2 * poll_s))
             elif self._loop.x.flags[state.END]:
                 self._silent_s += now - last
                 if self._silent_s > PATIENCE_S:
@@ -87,7 +86,7 @@ class Watchdog:
 
     def _take(self, message: dict[str, Any]) -> None:
         if message["kind"] == "ticking":
-            self._tick_thread = message["thread"]
+            self.tick_thread = message["thread"]
             return
         name = message["name"]
         if old := self._plans.pop(name, None):
@@ -103,7 +102,7 @@ class Watchdog:
         if passes != self._passes:
             self._passes, self._cpu_ns, self._stuck_s, self._silent_s = passes, -1, 0.0, 0.0
             return None
-        condition, cpu_ns = thread_state(self._pid, thread), _cpu_ns(self._pid, thread)
+        condition, cpu_ns = thread_state(self._pid, thread), cpu_time_ns(self._pid, thread)
         self._silent_s += elapsed_s
         if condition == "S" or cpu_ns is None:
             self._stuck_s += 0.0 if condition == "S" and loop.between_ticks else elapsed_s
@@ -126,12 +125,6 @@ class Watchdog:
             f"the executive was stuck for {self._silent_s * 1e3:.0f} ms, so it was killed; "
             "look for an endless loop or a blocking call in a Python model, or raise executive.hang_timeout"
         )
-
-
-def _cpu_ns(pid: int, thread: int) -> int | None:
-    with contextlib.suppress(OSError, IndexError):
-        return int(Path(f"/proc/{pid}/task/{thread}/schedstat").read_text().split()[0]) or None
-    return None
 
 
 def _signal_name(number: int) -> str:

@@ -124,6 +124,7 @@ def _main(arguments, folder, environment, output):
     os.dup2(descriptor, 2)
     if "AS_USER" in environment:
         user = int(environment["AS_USER"])
+        resource.setrlimit(resource.RLIMIT_MEMLOCK, (8 << 20, 8 << 20))  # the usual limit
         os.setgroups([])
         os.setgid(user)
         os.setuid(user)

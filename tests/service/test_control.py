@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from rtsim import read_log
-from rtsim.executive.process import thread_state
+from rtsim.executive.threads import thread_state
 from rtsim.params.errors import ConfigError
 from rtsim.service import address
 from rtsim.service.client import Client, Refused

@@ -84,6 +84,7 @@ def test_an_unprivileged_daemon_needs_only_the_folders_that_systemd_gives_it(sta
             granted = rig.report["realtime"]
             assert (granted["policy"], granted["priority"]) == ("SCHED_OTHER", 0)
             assert "real-time priority was not granted" in rig.output and "cannot write the cache" in rig.output
+            assert granted["memory_locked"] == "buffers"
 
 
 def test_the_report_says_what_the_kernel_says(start):
@@ -95,6 +96,21 @@ def test_the_report_says_what_the_kernel_says(start):
     assert status["realtime"]["priority"] == os.sched_getparam(tick).sched_priority
     assert status["realtime"]["cpus"] == [*os.sched_getaffinity(tick)] == [core]
     assert bool(status["realtime"]["notes"]) == (status["realtime"]["priority"] == 0)
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="there is no other core")
+def test_the_supervisor_keeps_off_the_ticks_core_and_the_next_rig_has_every_core(start, tmp_path, wait_for):
+    cores = os.sched_getaffinity(0)
+    rig = start("daemon", "simulated.toml", "--set", f"executive.cpu={max(cores)}")
+    rig.until(state="running")
+
+    def confined():
+        threads = [int(thread.name) for thread in Path(f"/proc/{rig.pid}/task").iterdir()]
+        return sorted(max(cores) not in os.sched_getaffinity(thread) for thread in threads)
+
+    wait_for(lambda: confined()[:2] == [False, True])  # all but the watchdog
+    rig.client.load(tmp_path / "simulated.toml")
+    assert rig.until(state="running")["realtime"]["cpus"] == sorted(cores)
 
 
 def test_remote_control_and_metrics(start, cli):
