@@ -144,18 +144,18 @@ class Loop:
             if models:
                 models.stop(timeout=1.0)
 
-    @property
-    def _private_buffers(self) -> list[NDArray[Any]]:
-        return [self.machine.mem, self.machine.plan, *self.bank.buffers]
-
-    def touch_memory(self) -> None:
-        realtime.touch(self._private_buffers, write=True)
+    @contextlib.contextmanager
+    def real_time(self, grant: realtime.Grant) -> Iterator[None]:
+        """Ready the memory and the cores, for as long as the tick runs."""
+        private = [self.machine.mem, self.machine.plan, *self.bank.buffers]
+        realtime.touch(private, write=True)
         realtime.touch([*self.x, self.ring.state], write=False)
-
-    def lock_memory(self, grant: realtime.Grant) -> None:
-        queues = self.x.journal, self.ring.state
-        others = [array for array in self.x if array is not self.x.journal]
-        realtime.lock_memory(grant, [*self._private_buffers, *others], queues)
+        if self.settings.lock_memory and self.pace.period_ns:
+            others = [array for array in self.x if array is not self.x.journal]
+            realtime.lock_memory(grant, [*private, *others], queues=[self.x.journal, self.ring.state])
+        wanted = self.settings.keep_awake and self.pace.period_ns
+        with realtime.keeping_awake(grant) if wanted else contextlib.nullcontext():
+            yield
 
     def arming(self, *, wait: bool, insist: bool = False) -> Operation:
         """With `wait`, a refusal has the arming timeout to clear. With `insist`, one that stands is a fault."""

@@ -79,8 +79,9 @@ class ExecutiveProcess:
             try:
                 bank.open(wait_for_ports=wait_for_ports, cancelled=self._cancelled)
                 if not self._cancelled():
-                    self._start_tick()
-                    self._attend()
+                    with loop.real_time(self._grant):
+                        self._start_tick()
+                        self._attend()
             finally:
                 stats = bank.stats()
                 bank.close()
@@ -104,11 +105,7 @@ class ExecutiveProcess:
                 self._custody.receive(_CUSTODY_TIMEOUT_S)
 
     def _start_tick(self) -> None:
-        loop = self._loop
-        loop.touch_memory()
-        if loop.settings.lock_memory and loop.pace.period_ns:
-            loop.lock_memory(self._grant)
-        stats = loop.bank.stats()
+        stats = self._loop.bank.stats()
         self._thread.start()
         self._claimed.wait()
         self._custody.send("ticking", thread=self._thread.native_id)

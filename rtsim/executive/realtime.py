@@ -8,13 +8,14 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
+WAKE_LATENCY = Path("/dev/cpu_dma_latency")
 _PR_SET_NAME, _PR_SET_TIMERSLACK = 15, 29
 _MCL_CURRENT, _MCL_FUTURE, _MCL_ONFAULT = 1, 2, 4
 _CAP_IPC_LOCK = 14
@@ -29,6 +30,7 @@ class Grant:
     cpus: list[int] = field(default_factory=list)
     memory_locked: str = "none"
     """"all", "buffers" (the tick's own arrays) or "none"."""
+    kept_awake: bool = False
     notes: list[str] = field(default_factory=list)
 
 
@@ -73,6 +75,22 @@ def claim_thread(grant: Grant, priority: int, cpu: int | None) -> None:
     grant.policy = policies.get(os.sched_getscheduler(0) & ~os.SCHED_RESET_ON_FORK, "SCHED_OTHER")
     if priority and not grant.priority:
         grant.notes.append("real-time priority was not granted, so other programs can delay the tick")
+
+
+@contextlib.contextmanager
+def keeping_awake(grant: Grant) -> Iterator[None]:
+    """Have idle cores poll instead of sleeping. The kernel drops the request when its process dies.
+
+    A core takes tens of microseconds to leave a sleep state, and a virtual one that halts may be given away for
+    milliseconds. That delays the tick, and the kernel worker that carries a tty's bytes.
+    """
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            request = os.open(WAKE_LATENCY, os.O_WRONLY)
+            stack.callback(os.close, request)
+            os.write(request, bytes(4))  # the microseconds allowed, as an int32
+            grant.kept_awake = True
+        yield
 
 
 def throttled_ms(root: Path = Path("/")) -> float:

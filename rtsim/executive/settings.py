@@ -75,6 +75,9 @@ class ExecutiveSettings(Parameterized):
         description="Busy waiting before each deadline. Left out: it adapts, up to a quarter of the period.",
     )
     lock_memory = Param.boolean(default=True, description="Keep the executive's memory from being paged out.")
+    keep_awake = Param.boolean(
+        default=True, description="Keep every idle core out of its sleep states, where allowed. It costs power."
+    )
 
     @property
     def step_ns(self) -> int:

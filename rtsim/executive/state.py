@@ -132,7 +132,8 @@ class Executive(NamedTuple):
 
 def fields_of(records: Records) -> Fields:
     """The first element, for Python. ctypes reads a field many times as fast as NumPy's records do."""
-    return np.ctypeslib.as_ctypes_type(records.dtype).from_buffer(records)
+    layout: Any = records.dtype
+    return np.ctypeslib.as_ctypes_type(layout).from_buffer(records.data)
 
 
 def shared(count: int, dtype: Any = np.int64) -> NDArray[Any]:

@@ -11,12 +11,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from rtsim.executive.realtime import Grant, throttled_ms
+from rtsim.executive.realtime import WAKE_LATENCY, Grant, throttled_ms
 from rtsim.service.ports import SerialPort
 
 GOOD, ADVICE, PROBLEM = "ok", "advice", "problem"
 """Advice would improve the timing. A problem keeps the rig from running as written."""
 
+WAKE_LATENCY_RULE = f'KERNEL=="{WAKE_LATENCY.name}", GROUP="dialout", MODE="0660"'
 _LEAST_FREE_BYTES = 200e6
 
 
@@ -46,6 +47,10 @@ def _limit(name: str, value: str) -> tuple[str, ...]:
     return (f"echo {line} | sudo tee -a /etc/security/limits.d/rtsim.conf  # then log in again",)
 
 
+def _join_dialout() -> str:
+    return f"sudo usermod -aG dialout {shlex.quote(_user())}  # then log in again"
+
+
 def _boot_option(option: str) -> str:
     edit = f's/^GRUB_CMDLINE_LINUX="/&{option} /'
     return f"sudo sed -i '{edit}' /etc/default/grub && sudo update-grub  # then reboot"
@@ -60,6 +65,14 @@ def check_permissions(grant: Grant) -> Iterator[Finding]:
         yield Finding("memory", GOOD, "can be locked")
     else:
         yield Finding("memory", ADVICE, "cannot all be locked, so paging can delay it", _limit("memlock", "unlimited"))
+    if grant.kept_awake:
+        yield Finding("sleep states", GOOD, "can be turned off for a run")
+    elif WAKE_LATENCY.exists() and not os.access(WAKE_LATENCY, os.W_OK):
+        command = (
+            f"echo '{WAKE_LATENCY_RULE}' | sudo tee /etc/udev/rules.d/70-rtsim.rules && sudo udevadm trigger",
+            _join_dialout(),
+        )
+        yield Finding("sleep states", ADVICE, "cannot be turned off, so an idle core is slow to wake", command)
 
 
 def check_system(root: Path = Path("/")) -> Iterator[Finding]:
@@ -109,8 +122,7 @@ def check_port(port: SerialPort, root: Path = Path("/")) -> Iterator[Finding]:
     if os.access(real, os.R_OK | os.W_OK):
         yield Finding(topic, GOOD, f"{port.path} can be opened")
     else:
-        command = f"sudo usermod -aG dialout {shlex.quote(_user())}  # then log in again"
-        yield Finding(topic, PROBLEM, f"you may not open {port.path}", (command,))
+        yield Finding(topic, PROBLEM, f"you may not open {port.path}", (_join_dialout(),))
     timer = Path("sys/bus/usb-serial/devices") / real.name / "latency_timer"
     milliseconds = _read(root / timer)
     if milliseconds in ("0", "1"):

@@ -27,7 +27,8 @@ def _details(status: Message) -> list[str]:
         rows.append((f"  {stage}", f"mean {spent['mean']:.2f} us, max {spent['max']:.1f} us"))
     if granted := status["realtime"]:
         policy = f"{granted['policy']} {granted['priority']}" if granted["priority"] else "ordinary scheduling"
-        rows.append(("real time", f"{policy}, memory locked: {granted['memory_locked']}"))
+        awake = ", cores kept awake" * granted["kept_awake"]
+        rows.append(("real time", f"{policy}, memory locked: {granted['memory_locked']}{awake}"))
     for name, device in status["devices"].items():
         counts = ", ".join(f"{device[key]} {label}" for key, label in _COUNTERS.items())
         if "work_s" in device and status["tick"]:

@@ -58,9 +58,8 @@ def run_trial(rig: Rig | None, rate: float, seconds: float) -> Trial:
         realtime.claim_thread(grant, loop.settings.priority, loop.settings.cpu)
         loop.run()
 
-    loop.lock_memory(grant)
     thread = threading.Thread(target=tick, daemon=True)
-    with loop.python_models():
+    with loop.python_models(), loop.real_time(grant):
         thread.start()
         try:
             thread.join(2 * seconds)

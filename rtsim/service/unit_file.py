@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from rtsim.devices.runtime import runtime_directory
 from rtsim.params.errors import ConfigError, Place
+from rtsim.service.fitness import WAKE_LATENCY_RULE
 from rtsim.service.ports import SerialPort, serial_ports
 
 if TYPE_CHECKING:
@@ -144,6 +145,8 @@ def udev_rules(rig: Rig) -> str:
         [
             f"# Save as /etc/udev/rules.d/70-rtsim-{name}.rules, then:",
             "#   sudo udevadm control --reload && sudo udevadm trigger",
+            "# For executive.keep_awake.",
+            WAKE_LATENCY_RULE,
             "# FTDI adapters hold bytes back for 16 ms unless told otherwise.",
             'ACTION!="remove", SUBSYSTEM=="usb-serial", DRIVER=="ftdi_sio", ATTR{latency_timer}="1"',
             *(_udev_rule(port, name) for port in serial_ports(rig) if not port.made_here),

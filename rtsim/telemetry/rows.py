@@ -45,4 +45,4 @@ class Rows:
         """The first row of each period of `divisor` ticks that began after `last_tick`."""
         periods = self.ticks // divisor
         before = np.concatenate([[-1 if last_tick is None else last_tick // divisor], periods])[:-1]
-        return (periods != before).nonzero()[0]
+        return np.nonzero(periods != before)[0]

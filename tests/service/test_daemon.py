@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from rtsim import load_rig, read_log
+from rtsim.executive.realtime import WAKE_LATENCY
 from rtsim.service import fitness, messages
 from rtsim.service.client import Client, Refused
 from rtsim.service.obstacles import obstacles
@@ -96,6 +97,21 @@ def test_the_report_says_what_the_kernel_says(start):
     assert status["realtime"]["priority"] == os.sched_getparam(tick).sched_priority
     assert status["realtime"]["cpus"] == [*os.sched_getaffinity(tick)] == [core]
     assert bool(status["realtime"]["notes"]) == (status["realtime"]["priority"] == 0)
+
+
+@pytest.mark.skipif(not os.access(WAKE_LATENCY, os.W_OK), reason="sleep states cannot be turned off here")
+@pytest.mark.parametrize(
+    ("options", "held"), [((), True), (("--fast",), False), (("--set", "executive.keep_awake=false"), False)]
+)
+def test_cores_are_kept_awake_by_a_paced_executive_alone(start, options, held):
+    status = start("run", "simulated.toml", "--paused", *options).until(state="paused")
+    holders = {
+        name
+        for name, pid in status["pids"].items()
+        if WAKE_LATENCY in map(Path.resolve, Path(f"/proc/{pid}/fd").iterdir())
+    }
+    assert (status["realtime"]["kept_awake"], holders) == (held, {"executive"} if held else set())
+    assert not held or WAKE_LATENCY.read_bytes() == bytes(4)
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="there is no other core")

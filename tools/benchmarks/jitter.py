@@ -65,5 +65,5 @@ def _measure(loaded: bool, seconds: int, rounds: int) -> Iterator[Result]:
 
 
 def run(quick: bool) -> list[Result]:
-    seconds, rounds = (2, 1) if quick else (4, 3)
+    seconds, rounds = (2, 1) if quick else (4, 5)
     return [*_measure(False, seconds, rounds), *_measure(True, seconds, rounds)]

@@ -55,16 +55,17 @@ def _run(text: str, folder: Path, seconds: float, *settings: str) -> dict[str, A
     return {**report, "missing": report["ticks"] - logged}
 
 
-def _ten_kilohertz(seconds: int) -> Iterator[Result]:
+def _ten_kilohertz(seconds: int, rounds: int) -> Iterator[Result]:
     with tempfile.TemporaryDirectory() as name:
-        rigs, rate = ("", _humanoid(Path(name)), ""), f"executive.rate={RATE}"
-        before, full, after = (_run(text, Path(name), seconds / (1 if text else 2), rate) for text in rigs)
-    share = 100 * full["overruns"] / full["ticks"]
-    floor = 100 * (before["overruns"] + after["overruns"]) / (before["ticks"] + after["ticks"])
-    what = f"G1 at 10 kHz for {seconds} s"
-    yield Result(f"{what}: median work", full["work_us"]["p50"], "us", "a quarter of the period", 25, 1)
-    yield Result(f"{what}: overruns", share, "%", "the empty rig's plus 0.1", floor + 0.1, 1)
-    yield Result(f"{what}: ticks missing from the log", full["missing"], "", "none", 0, 1)
+        rigs = ["", _humanoid(Path(name))] * rounds
+        reports = [_run(text, Path(name), seconds, f"executive.rate={RATE}") for text in rigs]
+    full, shares = reports[1::2], [100 * report["overruns"] / report["ticks"] for report in reports]
+    floor, share = statistics.median(shares[::2]), statistics.median(shares[1::2])
+    what, work = f"G1 at 10 kHz for {seconds} s", statistics.median(report["work_us"]["p50"] for report in full)
+    note = "empty and G1 in turn: " + ", ".join(f"{each:.2f}" for each in shares)
+    yield Result(f"{what}: median work", work, "us", "a quarter of the period", 25, 1)
+    yield Result(f"{what}: overruns", share, "%", "the empty rig's plus 0.1", floor + 0.1, 1, note=note)
+    yield Result(f"{what}: ticks missing from the log", sum(report["missing"] for report in full), "", "none", 0, 1)
 
 
 def _highest(attempt: Callable[[float], dict[str, Any] | None], rounds: int) -> float:
@@ -93,4 +94,4 @@ def _highest_rates(seconds: float, rounds: int) -> Iterator[Result]:
 
 
 def run(quick: bool) -> list[Result]:
-    return [*_ten_kilohertz(2 if quick else 60), *_highest_rates(*((0.5, 1) if quick else (1, 3)))]
+    return [*_ten_kilohertz(*((2, 1) if quick else (60, 3))), *_highest_rates(*((0.5, 1) if quick else (1, 3)))]

@@ -1,6 +1,7 @@
 """Programs that send a frame to a serial port at a fixed rate: `python -m tools.benchmarks.senders NAME PORT ...`.
 
-Each asks for the same real-time priority. With `--contend`, a thread in the process that sends keeps the GIL busy.
+Each asks for the same real-time priority, and keeps the cores awake. With `--contend`, a thread in the process that
+sends keeps the GIL busy.
 """
 
 from __future__ import annotations
@@ -15,6 +16,8 @@ import time
 from pathlib import Path
 
 import serial
+
+from rtsim.executive.realtime import Grant, keeping_awake
 
 FRAME = struct.Struct("<2sfH")
 BAUD = 50_000_000
@@ -155,4 +158,5 @@ if __name__ == "__main__":
     parser.add_argument("--pendulum", action="store_true")
     parser.add_argument("--set", action="append", default=[])
     arguments = parser.parse_args()
-    SENDERS[arguments.name](arguments)
+    with contextlib.nullcontext() if arguments.name == "rtsim" else keeping_awake(Grant()):
+        SENDERS[arguments.name](arguments)

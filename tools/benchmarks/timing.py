@@ -55,7 +55,7 @@ def cyclictest(seconds: int, priority: int) -> dict[str, float] | None:
     scheduling = ["--priority", str(priority)] if priority else ["--policy", "other"]
     command = ["cyclictest", "-q", "-i", "1000", "-l", str(1000 * seconds), "-h", str(_HISTOGRAM_US), *scheduling]
     before = os.times()
-    lines = subprocess.run([*command, "--default-system"], capture_output=True, text=True).stdout.splitlines()
+    lines = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
     after = os.times()
     bins = np.array([line.split()[:2] for line in lines if line[:1].isdigit()], int)
     if not len(bins):
