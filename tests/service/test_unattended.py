@@ -138,7 +138,8 @@ def test_a_stall_is_caught_up_with_no_burst_on_the_wire(start, drive, tmp_path, 
     counts = [float(line.split()[2]) for _, line in drive.commands if line.startswith("c ") and line != "c 0 0"]
     ticks = np.searchsorted(log["motor.wheel.command"], counts)
     sent_at = (log.time + log["executive.lateness"])[ticks]
-    assert ticks[0] <= stall < ticks[-1] and (sent_at[2:] - sent_at[:-2]).min() >= 0.004 - 1e-6
+    # One period can hold three: a tick being caught up, the last of the backlog, and the next, which is on time.
+    assert ticks[0] <= stall < ticks[-1] and (sent_at[3:] - sent_at[:-3]).min() >= 0.004 - 1e-6
 
 
 @pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("setpriv"), reason="needs root, to become another user")
