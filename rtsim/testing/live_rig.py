@@ -7,6 +7,7 @@ on the same ticks whether the rig was standing at tick 0 or has been running for
 from __future__ import annotations
 
 import contextlib
+import copy
 import re
 import time
 from collections.abc import Callable, Sequence
@@ -84,7 +85,7 @@ class LiveRig:
 
     def set(self, name: str | dict[str, Any], value: Any = None, *, at: Quantity | None = None) -> None:
         """A parameter, or a dict of several, which land on one tick."""
-        values = {key: _plain(one) for key, one in (name if isinstance(name, dict) else {name: value}).items()}
+        values = copy.deepcopy(name if isinstance(name, dict) else {name: value})  # they may be sent later
         if any(one is None for one in values.values()):
             raise ConfigError('a value is missing; write rig.set("model.target.value", "30 deg")')
         with self._own.asking() as client:
@@ -93,7 +94,7 @@ class LiveRig:
         self._send(lambda client, tick: client.set(values, tick=tick), at)
 
     def inject(self, target: str, kind: str, /, *, at: Quantity | None = None, **keys: Any) -> None:
-        settings = {key: _plain(value) for key, value in keys.items()}
+        settings = copy.deepcopy(keys)
         self.injected.append(target)
         self._send(lambda client, tick: client.inject(target, kind, tick=tick, **settings), at)
 
@@ -282,7 +283,3 @@ class LiveRig:
         for command in (self.client.cancel, self.client.disarm):
             with contextlib.suppress(OSError, Refused, ConfigError):
                 command()
-
-
-def _plain(value: Any) -> Any:
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value

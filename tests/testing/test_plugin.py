@@ -37,8 +37,10 @@ signal = "model.level.output"
 above = 100
 """
 EXACT = """
+import numpy
+
 def test_stimuli_land_on_their_tick(rig):
-    rig.set("model.level.value", 2)
+    rig.set("model.level.value", numpy.int64(2))
     rig.set({"model.level.value": 3}, at="123 ms")
     rig.inject("model.level.output", "bias", value=10, at="400 ms", duration="7 ms")
     rig.set("model.level.value", 50, at="1 h")
@@ -392,8 +394,13 @@ def test_a_model_that_ends_the_run_is_judged_and_stimuli_must_be_sent(write, run
     assert "a model ended the rig's run at 0.50" in output and "stimuli were never sent" in output
 
 
-def test_a_fault_that_an_invalid_test_leaves_in_a_daemon_makes_the_next_invalid(write, run_pytest, daemon):
+def test_a_late_stimulus_is_invalid_and_so_is_meeting_the_fault_that_an_invalid_test_left(write, run_pytest, daemon):
     write("""
+        def test_comes_too_late(rig):
+            rig.run_for("10 ms")
+            rig.client.wait(tick=rig.status()["tick"] + 5)
+            rig.disarm(at=rig.time)
+
         def test_stalls_and_trips(rig):
             rig.run_for("10 ms")
             os.kill(pid := rig.status()["pids"]["executive"], signal.SIGSTOP)
@@ -408,7 +415,8 @@ def test_a_fault_that_an_invalid_test_leaves_in_a_daemon_makes_the_next_invalid(
     """)
     with daemon("small.toml"):
         status, output = run_pytest("--rig-control=control", "--rig-max-lateness=200ms", "--rig-lead=2s")
-        assert status == 75 and "2 invalid" in output and "still holds the fault" in output, output
+        assert status == 75 and "3 invalid" in output, output
+        assert "before the stimulus for that time reached it" in output and "still holds the fault" in output
 
 
 def test_a_lock_is_all_or_nothing(tmp_path):
