@@ -7,7 +7,8 @@ from pyvesc.packet.codec import frame, unframe
 
 from rtsim.devices import core
 from rtsim.devices.codec import BRAKE, COAST, CURRENT, FAULTED, POSITION, VELOCITY, VOLTAGE
-from rtsim.devices.harness import Bench, Loopback, build
+from rtsim.devices.harness import Bench, EmulatedLine, Loopback, build
+from rtsim.devices.link import converse
 from rtsim.params.errors import ConfigError
 from tests.drivers.support import assert_includes, drive, end, explain, golden, io_of
 
@@ -128,3 +129,10 @@ def test_a_shaft_encoder_starts_in_the_turn_about_its_zero():
 def test_assumed_pole_pairs_are_named(caplog, keys):
     Loopback(KEYS | keys, {"motor.a": {"torque_constant": 0.05}})
     assert ("taking pole_pairs = 7" in caplog.text) == (not keys)
+
+
+def test_firmware_without_selected_values_is_refused_by_its_version():
+    host, old = end("vesc", "host", bridge=["encoder.a"]), end("vesc", "emulate", bridge=["encoder.a"])
+    old.feed = lambda data: frame(bytes([0, 3, 40]))
+    with pytest.raises(ConfigError, match=r"firmware 3\.40 .* 3\.42 or later"):
+        converse(host.device, EmulatedLine(old), host.state, just_opened=True)

@@ -22,7 +22,8 @@ _FAULTS = {
     6: "motor too hot",
     host.KILLED: "the kill switch is on",
 }
-_FIRST_FIRMWARE = 3
+_FIRST_FIRMWARE = (3, 42)
+"""The first that has GET_SELECTED."""
 _TORQUE_CONSTANT, _RESISTANCE = 0.05, 0.1
 """Of an emulated motor whose table gives none."""
 
@@ -135,8 +136,10 @@ class Vesc(MotorDriver):
         warn_of_assumed_scale(self, setup, "pole_pairs")
         for unit in setup.units:
             _, major, minor = _ask(device, unit.address, p.FW_VERSION, b"", "a request for the version")[:3]
-            if major < _FIRST_FIRMWARE:
-                raise device.failure(f"firmware {major}.{minor:02} lays its values out differently; update it")
+            if (major, minor) < _FIRST_FIRMWARE:
+                raise device.failure(
+                    f"firmware {major}.{minor:02} cannot send selected values; update it to 3.42 or later"
+                )
             if "motor" in unit.parts:
                 device.write(p.pack(unit.address, p.SET_CURRENT, bytes(4)))
             _ask(device, unit.address, p.GET_SELECTED, host.WANTED.to_bytes(4), "a request for selected values")
