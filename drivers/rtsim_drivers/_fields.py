@@ -19,7 +19,7 @@ import numpy as np
 from rtsim.devices.binary import nearest
 from rtsim.devices.calibration import UNIT_FIELDS, is_geared, measured_signals
 from rtsim.devices.cells import INPUTS, OUTPUTS, get_cell, set_cell, unit_cell
-from rtsim.devices.codec import COAST, CURRENT, MAX_UNITS, POSITION, TORQUE, VELOCITY, VOLTAGE, Record, layout
+from rtsim.devices.codec import CURRENT, MAX_UNITS, POSITION, TORQUE, VELOCITY, VOLTAGE, Record, layout
 from rtsim.devices.driver import HOST, Setup, Unit
 from rtsim.devices.exchange import answered, delivered, expect, sampled, stamp
 from rtsim.native.kernel import kernel
@@ -119,7 +119,7 @@ class FieldsDriver(LockstepDriver):
     modes = (TORQUE, CURRENT, VOLTAGE, VELOCITY, POSITION)
     addresses = range(MAX_UNITS)
     bauds = (115200, 921600, 460800, 230400, 57600, 9600, 2_000_000)
-    any_baud = streams = generic = True
+    any_baud = streams = generic = symmetric = True
 
     def __init__(self, **values: Any) -> None:
         super().__init__(**values)
@@ -245,11 +245,6 @@ class FieldsDriver(LockstepDriver):
         ports = [_motor_port(field) for field in self.to_device]
         for unit in setup.motors if self.role == HOST else ():
             motor = unit.parts["motor"]
-            if unit.safe_mode != COAST:
-                raise ConfigError(
-                    "is the firmware's to choose; use \"coast\", and act on the motor's enabled field there",
-                    motor.model.place("safe_action"),
-                )
             if unit.mode in (VELOCITY, POSITION) and (motor.path, ENABLED) not in ports:
                 raise ConfigError(
                     f"a {motor.model.mode} of 0 does not release {motor.path}; "

@@ -159,9 +159,10 @@ class _Socket(Port):
             peer.subscribe(b"")
         (curve.secure_server if driver.listen else curve.secure_client)(peer, self._keys)
         try:
-            peer.bind(self._endpoint.replace("//localhost:", "//127.0.0.1:")) if driver.listen else peer.connect(
-                self._endpoint
-            )
+            if driver.listen:
+                peer.bind(self._endpoint.replace("//localhost:", "//127.0.0.1:"))
+            else:
+                peer.connect(self._endpoint)
         except zmq.ZMQError as error:
             raise Unavailable(f"cannot use {self._endpoint} ({error}); choose another", driver.place("port")) from None
         return peer

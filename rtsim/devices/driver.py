@@ -115,6 +115,8 @@ class DeviceTable(Parameterized):
     generic: ClassVar[bool] = False
     """It stands for no maker's device. So it has no addresses by which to pair motors with encoders, no shaft unless
     an encoder gives a `reduction`, and as an emulator no inner loops: a unit's `target` goes to the motor's model."""
+    symmetric: ClassVar[bool] = False
+    """Either role's `frame` finds the frames of both directions, so a capture is read in the table's own role."""
     spreads: ClassVar[bool] = False
     """A list may hold several parts of one kind; they take consecutive `addresses`."""
     example: ClassVar[Mapping[str, Any]] = {}
@@ -178,7 +180,8 @@ class DeviceTable(Parameterized):
 
     def split(self, data: bytes, sender: str, setup: Setup) -> Iterator[tuple[bytes, bool]]:
         """A capture as `(bytes, is a frame)`. Override this where framing depends on requests that are not in it."""
-        return Splitter(self, setup, EMULATE if sender == "host" else HOST).pieces(data, final=True)
+        role = self.role if self.symmetric else EMULATE if sender == "host" else HOST
+        return Splitter(self, setup, role).pieces(data, final=True)
 
 
 class Driver(DeviceTable):

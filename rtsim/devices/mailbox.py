@@ -16,7 +16,6 @@ from rtsim.devices import maps
 from rtsim.devices.calibration import UNIT_FIELDS, Values, measured_signals
 from rtsim.devices.cells import INPUTS, OUTPUTS, unit_cell
 from rtsim.devices.codec import (
-    BRAKE,
     BUFFER_BYTES,
     CURRENT,
     MAX_UNITS,
@@ -100,9 +99,9 @@ class MailboxDriver(DeviceTable):
 
     kinds = ("imu", "encoder", "motor", "effort", "force", "touch", "barometer", "gnss")
     measures = ("gyro", "accel", "orientation", "magnetic_field", "position")
-    modes = (TORQUE, CURRENT, VOLTAGE, VELOCITY, POSITION, BRAKE)
+    modes = (TORQUE, CURRENT, VOLTAGE, VELOCITY, POSITION)
     addresses = range(MAX_UNITS)
-    generic = True
+    generic = symmetric = True
 
     def make_port(self, setup: Setup) -> Port:
         raise NotImplementedError

@@ -54,7 +54,7 @@ def wait(state: Words, until_ns: int) -> None:
 
 @kernel
 def stop(state: Words) -> None:
-    """Send the stop bytes now. Motors then stay safe until the gate has disabled it, or the rig resumes."""
+    """Send the stop bytes now. Motors then stay safe until the gate has disabled them, or the rig resumes."""
     _operate(state, STOP, 0, 0, 0)
 
 

@@ -103,6 +103,11 @@ def make_units(driver: DeviceTable, parts: Mapping[str, Part]) -> list[Unit]:
 def _choose_modes(driver: DeviceTable, unit: Unit) -> None:
     motor = unit.parts["motor"].model
     unit.mode, unit.safe_mode = MODES[motor.mode], _SAFE_MODES[motor.safe_action]
+    if driver.generic and unit.safe_mode != COAST:
+        raise ConfigError(
+            "is the other end's to choose; use \"coast\", and have it act on the motor's enabled",
+            motor.place("safe_action"),
+        )
     if unit.mode not in driver.modes and _STAND_INS.get(unit.mode) in driver.modes:
         if motor.torque_constant is None:
             raise ConfigError(

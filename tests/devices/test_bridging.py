@@ -177,6 +177,7 @@ def test_the_default_rate_is_the_fastest_that_fits(keys, rate):
         (ODRIVE, {"motor.a": {"mode": "voltage", "torque_constant": 1, "resistance": 1}}, 'has no "voltage"'),
         (ODRIVE | {"role": "emulate"}, {"motor.a": {"mode": "position", "armature": 1}}, "closes that loop itself"),
         ({"driver": "zmq", "port": "ipc://x", "bridge": AXIS}, {}, "allow_unstoppable = true"),
+        ({"driver": "zmq", "port": "ipc://x", "bridge": AXIS}, {"motor.a": {"safe_action": "hold"}}, "end's to choose"),
     ],
 )
 def test_a_setup_that_cannot_work_is_refused_with_a_way_out(keys, parts, message):

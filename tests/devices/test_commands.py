@@ -12,6 +12,7 @@ from rtsim.devices.framing import Splitter
 from rtsim.devices.harness import EmulatedLine, End, build, in_effort_mode
 from rtsim.devices.registry import driver_names
 from rtsim.params.errors import NOWHERE, ConfigError
+from rtsim_drivers.mavlink.packet import pack
 from tests.devices.pairs import bench
 
 
@@ -59,6 +60,20 @@ def test_decode_takes_a_device_from_a_rig_and_refuses_bad_input(run, tmp_path, c
     ]:
         code, _, error = run("decode", *arguments)
         assert code == 2 and message in error
+
+
+@pytest.mark.parametrize(
+    ("keys", "data"),
+    [
+        ({"driver": "lines", "from_device": [{"name": "volts"}], "to_device": [{"signal": "model.a.output"}]}, b"7\n"),
+        ({"driver": "frames", "checksum": "none", "to_device": [{"signal": "a", "type": "u8"}]}, b"\xaa\x55\x07"),
+        ({"driver": "mavlink", "controls": ["model.a.output"]}, pack(0, bytes(9))),
+    ],
+    ids=["lines", "frames", "mavlink"],
+)
+def test_a_rig_decodes_what_it_sends_itself_though_its_table_would_not_suit_the_other_role(keys, data):
+    device = build({"role": "host", **keys})
+    assert [line["ok"] for line in inspection.decode(device.driver, device.setup, data, "host")] == [True]
 
 
 def test_devices_lists_every_driver_and_a_running_emulator(run, tmp_path):

@@ -5,6 +5,8 @@ import json
 import pytest
 
 from rtsim.devices.harness import End, build
+from rtsim.devices.inspection import bare_setup, decode
+from rtsim.devices.registry import find_driver
 
 
 def golden(shared, protocol):
@@ -24,6 +26,14 @@ def explain(device, data, sender):
     """The meaning of bytes that are exactly one frame."""
     assert list(device.driver.split(data, sender, device.setup)) == [(data, True)]
     return device.driver.explain(data, sender)
+
+
+def assert_golden_frames_decode(shared, protocol):
+    """As `rtsim decode` prints them."""
+    for data, sender, meaning in golden(shared, protocol):
+        (line,) = decode(find_driver(protocol)(role="host"), bare_setup(), data, sender)
+        rounded = json.loads(json.dumps([meaning, line]), parse_float=lambda text: round(float(text), 6))
+        assert line["ok"] and rounded[0].items() <= rounded[1].items(), line
 
 
 def assert_includes(actual, expected, tolerance=1e-12):

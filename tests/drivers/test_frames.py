@@ -127,7 +127,7 @@ def test_a_nan_spoils_its_whole_frame():
     [
         ({"to_device": []}, {}, "declares no fields"),
         ({}, {"mode": "position"}, r'signal = "motor\.a\.enabled"'),
-        ({}, {"safe_action": "hold"}, "firmware's to choose"),
+        ({}, {"safe_action": "hold"}, "other end's to choose"),
         ({"to_device": [{"signal": "motor.a.enabled"}]}, {}, "no command beside it"),
         ({"to_device": [{"name": "x"}]}, {}, "give the signal to send"),
         ({"from_device": [{"signal": "encoder.a.angle"}]}, {}, 'has no "angle"'),

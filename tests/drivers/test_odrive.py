@@ -6,8 +6,8 @@ from rtsim.devices import core as events
 from rtsim.devices.codec import FAULTED
 from rtsim.devices.harness import End, Loopback, build
 from rtsim.params.errors import ConfigError
-from tests.devices.golden import assert_golden_frames_decode
 from tests.devices.pairs import AXIS, ODRIVE
+from tests.drivers.support import assert_golden_frames_decode
 
 TURN = 2 * math.pi
 TWO = ODRIVE | {"bridge": {"0": AXIS, "1": ["motor.b", "encoder.b"]}}

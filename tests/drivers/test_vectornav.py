@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from rtsim.devices.harness import EmulatedLine, End, Loopback, build
 from rtsim.params.errors import ConfigError
-from tests.devices.golden import assert_golden_frames_decode
+from tests.drivers.support import assert_golden_frames_decode
 
 IMU = {"driver": "vectornav", "bridge": ["imu.a"]}
 PACKET = bytes.fromhex(

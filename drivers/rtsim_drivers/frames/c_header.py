@@ -18,81 +18,12 @@ from rtsim_drivers.frames import codec
 if TYPE_CHECKING:
     from rtsim_drivers.frames import Frames
 
-_RESERVED = frozenset(
-    [
-        "alignas",
-        "alignof",
-        "and",
-        "asm",
-        "auto",
-        "bool",
-        "break",
-        "case",
-        "catch",
-        "char",
-        "class",
-        "const",
-        "constexpr",
-        "continue",
-        "default",
-        "delete",
-        "do",
-        "double",
-        "else",
-        "enum",
-        "errno",
-        "explicit",
-        "export",
-        "extern",
-        "false",
-        "float",
-        "for",
-        "friend",
-        "goto",
-        "if",
-        "inline",
-        "int",
-        "linux",
-        "long",
-        "mutable",
-        "namespace",
-        "new",
-        "not",
-        "nullptr",
-        "operator",
-        "or",
-        "private",
-        "protected",
-        "public",
-        "register",
-        "restrict",
-        "return",
-        "sequence",
-        "short",
-        "signed",
-        "sizeof",
-        "static",
-        "struct",
-        "switch",
-        "template",
-        "this",
-        "throw",
-        "true",
-        "try",
-        "typedef",
-        "typename",
-        "typeof",
-        "union",
-        "unix",
-        "unsigned",
-        "using",
-        "virtual",
-        "void",
-        "volatile",
-        "while",
-        "xor",
-    ]
-)
+_RESERVED = """
+alignas alignof and asm auto bool break case catch char class const constexpr continue default delete do double else
+enum errno explicit export extern false float for friend goto if inline int linux long mutable namespace new not
+nullptr operator or private protected public register restrict return sequence short signed sizeof static struct
+switch template this throw true try typedef typename typeof union unix unsigned using virtual void volatile while xor
+"""
 
 _OPENING = Template("""\
 /* The "$name" protocol, written by `rtsim header`. Write it again when the rig file changes.
@@ -285,7 +216,7 @@ $gets
 
 def _identifier(text: str) -> str:
     name = re.sub("[^A-Za-z0-9]+", "_", text).strip("_")
-    return f"{name}_" if name in _RESERVED else name if name[:1].isalpha() else f"x{name}"
+    return f"{name}_" if name in _RESERVED.split() else name if name[:1].isalpha() else f"x{name}"
 
 
 def _checksum(driver: Frames) -> str:

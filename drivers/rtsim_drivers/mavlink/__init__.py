@@ -46,7 +46,7 @@ class Mavlink(LockstepDriver):
     modes = (TORQUE,)
     addresses, spreads = range(p.CHANNELS), True
     bauds = (921600, 115200, 57600, 460800)
-    any_baud = streams = True
+    any_baud = streams = symmetric = True
     example = {"bridge": ["imu.a"], "send_state": True}
 
     def measured(self, unit: Unit) -> tuple[str, ...]:

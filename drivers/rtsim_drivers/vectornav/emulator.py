@@ -18,16 +18,8 @@ from rtsim_drivers.vectornav import packets as p
 BAUDS = np.array([115200, 9600, 19200, 38400, 57600, 128000, 230400, 460800, 921600])
 _ASCII_RATES = np.array([1, 2, 4, 5, 10, 20, 25, 40, 50, 100, 200])
 _STREAMS, _POLLS = np.array([each[1:3] for each in p.SENTENCES]).T.copy()
-_BAD_CHECK, _BAD_COMMAND, _TOO_FEW, _TOO_MANY, _BAD_VALUE, _BAD_REGISTER, _READ_ONLY, _TOO_SLOW = (
-    3,
-    4,
-    5,
-    6,
-    7,
-    8,
-    9,
-    12,
-)
+_BAD_CHECK, _BAD_COMMAND, _TOO_FEW, _TOO_MANY, _BAD_VALUE, _BAD_REGISTER, _READ_ONLY = range(3, 10)
+_TOO_SLOW = 12
 _COMMANDS = np.array([list(name) for name in (b"RRG", b"WRG", b"ASY", b"BOM", b"WNV", b"RST", b"RFS")], np.uint8)
 _RRG, _WRG, _ASY, _BOM, _WNV, _RST, _RFS = range(7)
 _GRAVITY = 9.80665
