@@ -120,4 +120,19 @@ def records(data: bytes) -> Iterator[Record]:
         length, kind, source, tick, time_ns, value = HEADER.unpack_from(data, at)
         at += HEADER_BYTES
         yield Record(kind, source, tick, time_ns, value, data[at : at + length])
-        at += -(-length // 8) * 8
+        at += _padded(length)
+
+
+def offset_of_tick(data: bytes, tick: int) -> int:
+    """Where the first record of that tick or a later one starts."""
+    at = 0
+    while at < len(data):
+        length, _, _, record_tick, _, _ = HEADER.unpack_from(data, at)
+        if record_tick >= tick:
+            break
+        at += HEADER_BYTES + _padded(length)
+    return at
+
+
+def _padded(length: int) -> int:
+    return -(-length // 8) * 8

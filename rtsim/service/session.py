@@ -111,7 +111,7 @@ class Session:
             info = dataclasses.replace(info, signals=tuple(self.signals.values()), extra=extra)
             self.publisher = Publisher(self.rig.telemetry, info)
             undo.callback(self.publisher.close)
-            self.recorder = Recorder(self.rig.log, info, log, checkpoints=True)
+            self.recorder = Recorder(self.rig.log, info, log)
             undo.pop_all()
         self._reports.send("open")
 

@@ -38,9 +38,11 @@ class Batch:
 
     def take_before(self, tick: int) -> Batch:
         """Remove and return all that belongs to earlier ticks."""
+        from rtsim.native.queue import offset_of_tick  # numba, which a recorder without a journal never needs
+
         cuts = [(rows, int(rows.ticks.searchsorted(tick))) for rows in self.rows]
         journal = b"".join(self.journal)
-        cut = _journal_offset(journal, tick) if journal else 0
+        cut = offset_of_tick(journal, tick)
         earlier = Batch(
             [rows[:at] for rows, at in cuts if at],
             [journal[:cut]] if cut else [],
@@ -52,16 +54,3 @@ class Batch:
         self.events = [event for event in self.events if event.tick >= tick]
         self.checkpoints = [checkpoint for checkpoint in self.checkpoints if checkpoint[0] >= tick]
         return earlier
-
-
-def _journal_offset(journal: bytes, tick: int) -> int:
-    """Where the first record of that tick or a later one starts."""
-    from rtsim.native.queue import HEADER
-
-    at = 0
-    while at < len(journal):
-        length, _, _, record_tick, _, _ = HEADER.unpack_from(journal, at)
-        if record_tick >= tick:
-            break
-        at += HEADER.size + -(-length // 8) * 8
-    return at

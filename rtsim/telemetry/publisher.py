@@ -11,6 +11,7 @@ import math
 import time
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -69,6 +70,8 @@ class Publisher:
         self._sent_at: dict[str, float] = dict.fromkeys((wire.INFO, wire.RUN, wire.MESH), -math.inf)
         self._history: deque[Event] = deque(maxlen=100)
         self._meshes: Iterator[tuple[str, bytes]] = iter(())
+        self._reader = ThreadPoolExecutor(1, "rtsim meshes")
+        self._next_mesh: Future[Any] | None = None
         self._newcomer = self._meshes_asked = self._owed_last_row = False
         self._status_tick = 0
         self._tick, self._state, self._written_at = 0, "starting", time.monotonic()
@@ -112,8 +115,9 @@ class Publisher:
                 settings.place("publish"),
             ) from None
         self.address = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
+        nearby = self.address.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
         try:
-            self._announcement = discovery.Announcement(self._info.name, self.address.replace("0.0.0.0", "127.0.0.1"))
+            self._announcement = discovery.Announcement(self._info.name, nearby)
         except (OSError, ConfigError) as error:
             _log.warning("viewers will need --address %s, as it cannot be noted for them: %s", self.address, error)
 
@@ -166,6 +170,7 @@ class Publisher:
     def close(self) -> None:
         if self.address and not self._socket.closed:
             self._flush()
+            self._reader.shutdown(wait=False)
             self._close_socket()
             if self._announcement:
                 self._announcement.close()
@@ -202,12 +207,17 @@ class Publisher:
                 self._wanted = {name for name in self._names if name.encode().startswith(tuple(self._prefixes))}
 
     def _send_a_mesh(self, now: float) -> None:
-        """Meshes are large, so they go only when asked for by name, and one at a time."""
-        if mesh := next(self._meshes, None):
-            self._sent_at[wire.MESH] = now
-            self._send(wire.MESH, {"path": mesh[0], "content": mesh[1]})
-        elif self._meshes_asked and now - self._sent_at[wire.MESH] >= MESHES_EVERY_S:
-            self._meshes_asked, self._meshes = False, read_meshes(self._info.scene)
+        """Meshes are large, so they go only when asked for by name, one at a time, and are read on another thread."""
+        if self._next_mesh is None:
+            if self._meshes_asked and now - self._sent_at[wire.MESH] >= MESHES_EVERY_S:
+                self._meshes_asked, self._meshes = False, read_meshes(self._info.scene)
+                self._next_mesh = self._reader.submit(next, self._meshes, None)
+        elif self._next_mesh.done():
+            mesh, self._next_mesh = self._next_mesh.result(), None
+            if mesh:
+                self._sent_at[wire.MESH] = now
+                self._send(wire.MESH, {"path": mesh[0], "content": mesh[1]})
+                self._next_mesh = self._reader.submit(next, self._meshes, None)
 
     def _flush(self, again: bool = False) -> None:
         self._send_samples([(group, sample) for group in self._groups for sample in group.decimator.flush(again)])

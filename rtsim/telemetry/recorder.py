@@ -31,6 +31,7 @@ STALL_S = 30.0
 """How long `close` waits for a disk that takes nothing."""
 WARN_EVERY_S = 10.0
 MOST_EVENTS = 10_000
+"""That may wait for a stalled disk. Beyond it, only faults are kept."""
 
 _log = logging.getLogger("rtsim")
 
@@ -44,21 +45,19 @@ def check_log_path(settings: LogSettings, path: Path | str | None = None) -> Non
 
 
 class Recorder:
-    """With `checkpoints`, the caller answers `wants_checkpoint` with `checkpoint`, and a new file starts only there.
+    """A new file starts only at a checkpoint, so where the settings rotate, answer `wants_checkpoint` with one.
 
     When the settings turn the log off and no path is given, `path` is None and nothing is kept.
     """
 
-    def __init__(
-        self, settings: LogSettings, info: RunInfo, path: Path | str | None = None, checkpoints: bool = False
-    ) -> None:
+    def __init__(self, settings: LogSettings, info: RunInfo, path: Path | str | None = None) -> None:
         self.paths: list[Path] = []
         self.dropped = 0
         """Rows that were given and are not in the log."""
         self.failure: str | None = None
         """The first reason for a loss."""
         self.wants_checkpoint = False
-        self._settings, self._info, self._checkpoints = settings, info, checkpoints
+        self._settings, self._info = settings, info
         self._buffer_bytes = settings.size("buffer")
         self._changed = threading.Condition()
         self._batch = Batch()
@@ -114,7 +113,7 @@ class Recorder:
 
     def event(self, tick: int, kind: str, text: str, /, **data: Any) -> None:
         with self._changed:
-            if self._open and len(self._batch.events) < MOST_EVENTS:
+            if self._open and (len(self._batch.events) < MOST_EVENTS or kind == "fault"):
                 self._batch.events.append(Event(tick, tick * self._info.step_ns / 1e9, kind, text, data))
 
     def checkpoint(self, tick: int, state: bytes) -> None:
@@ -158,7 +157,7 @@ class Recorder:
         backlog = self._queued_bytes + self._writing_bytes
         if not self._open or (backlog and backlog + size > self._buffer_bytes):
             if self._open or self._thread.ident:
-                self._lose(self._given_tick + 1, rows, "the disk is too slow")
+                self._lose(self._given_tick + 1, rows, "the disk is too slow" if self._open else "the log is closed")
             return False
         self._queued_bytes += size
         if self._queued_bytes >= 4 * CHUNK_BYTES:
@@ -206,7 +205,7 @@ class Recorder:
             return not self._open or bool(self._batch.waiting)
 
         with self._changed:
-            if self._checkpoints and self._is_full():
+            if self._is_full():
                 # Rows are held back meanwhile, as those after the checkpoint belong in the next file.
                 self.wants_checkpoint = not self._batch.checkpoints
                 self._changed.wait_for(lambda: urgent() or not self.wants_checkpoint, CHECKPOINT_WAIT_S)
@@ -229,19 +228,10 @@ class Recorder:
         return too_large or self._written_tick >= self._last_tick_of_file()
 
     def _store(self, batch: Batch) -> None:
-        if self._checkpoints:
-            starts = [tick for tick, _ in batch.checkpoints if tick > self._written_tick]
-            if starts and self._is_full():
-                self._write(batch.take_before(starts[0]))
-                self._rotate()
-        else:
-            while batch.rows:
-                if self._is_full() and not self._rotate():
-                    break
-                start, last = int(batch.rows[0].ticks[0]), int(batch.rows[-1].ticks[-1])
-                self._first_tick = start if self._first_tick is None else self._first_tick
-                room = max(1, min(self._settings.file_size / 4, 1e18) // (8 * self._info.n_columns + 64))
-                self._write(batch.take_before(int(min(last, self._last_tick_of_file(), start + room)) + 1))
+        starts = [tick for tick, _ in batch.checkpoints if tick > self._written_tick]
+        if starts and self._is_full():
+            self._write(batch.take_before(starts[0]))
+            self._rotate()
         self._write(batch)
 
     def _write(self, batch: Batch) -> None:
@@ -273,18 +263,17 @@ class Recorder:
             except OSError as error:
                 self._fail(f"cannot write: {error.strerror}")
 
-    def _rotate(self) -> bool:
+    def _rotate(self) -> None:
         """The old file is finished only once the new one exists."""
         old = self._file
         try:
             self._file = self._create(folder.next_paths(self.paths[0], len(self.paths) + 1))
         except OSError as error:
             self._fail(f"cannot start the next file: {error.strerror}")
-            return False
+            return
         self._first_tick = None
         self._finish(old, {"next": self.paths[-1].name})
         self._enforce_quota()
-        return True
 
     def _create(self, paths: Iterable[Path]) -> LogFile:
         for path in paths:

@@ -35,9 +35,11 @@ def make_rows(start, end, width=5):
 
 
 def write_log(path, *pieces, info=None, **settings):
-    """Each piece of rows is flushed by itself."""
+    """Each piece of rows is flushed by itself, and a new file may start with any."""
     recorder = Recorder(LogSettings(**settings), info or make_info(), path)
     for rows in pieces or [make_rows(0, 1000)]:
+        if settings.keys() & {"rotate_time", "quota"}:
+            recorder.checkpoint(int(rows.ticks[0]), b"state")
         recorder.write(rows)
         assert recorder.flush().wait(60)
     recorder.close()

@@ -200,7 +200,8 @@ def test_lost_journal_records_are_a_gap_even_with_every_row_there(tmp_path):
 
 
 def test_rotation_by_time_has_no_gap(tmp_path):
-    write_log(tmp_path / "a.mcap", make_rows(0, 130), make_rows(130, 1000), rotate_time="250 ms", rates={"imu": 30})
+    pieces = [make_rows(start, start + 125) for start in range(0, 1000, 125)]
+    write_log(tmp_path / "a.mcap", *pieces, rotate_time="250 ms", rates={"imu": 30})
     paths = sorted(tmp_path.iterdir())
     assert [read_log(path).ticks[[0, -1]].tolist() for path in paths] == [[0, 249], [250, 499], [500, 749], [750, 999]]
     assert read_log(paths[0]).closing["next"] == "a_0002.mcap" and np.isfinite(read_log(paths[1])["imu.tip.gyro"]).all()
@@ -210,8 +211,8 @@ def test_rotation_by_time_has_no_gap(tmp_path):
         read_log([paths[1], write_log(tmp_path / "b.mcap")])
 
 
-def test_with_checkpoints_each_later_file_starts_at_one(tmp_path):
-    recorder = Recorder(LogSettings(rotate_time=0.1), make_info(), tmp_path / "a.mcap", checkpoints=True)
+def test_each_later_file_starts_at_a_checkpoint(tmp_path):
+    recorder = Recorder(LogSettings(rotate_time=0.1), make_info(), tmp_path / "a.mcap")
     tick, deadline = 0, time.monotonic() + 60
     while len(recorder.paths) < 3 and time.monotonic() < deadline:
         asked = recorder.wants_checkpoint
@@ -244,7 +245,10 @@ def test_the_quota_removes_only_this_rigs_oldest_finished_logs(tmp_path):
     ]
     kept[-1].write_text("notes")
     recorder = Recorder(LogSettings(directory=tmp_path, quota="200 kB"), make_info())
-    recorder.write(noise(0, 10_000))
+    for start in range(0, 10_000, 100):
+        recorder.checkpoint(start, b"state")
+        recorder.write(noise(start, start + 100))
+        assert recorder.flush().wait(60)
     recorder.close()
     left = [path for path in recorder.paths if path.exists()]
     assert all(path.exists() for path in kept) and not own.exists()

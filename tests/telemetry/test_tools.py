@@ -221,7 +221,7 @@ def test_info_finds_damage_that_no_head_shows(tmp_path, run):
 
 def test_reading_less_than_the_whole_run_is_told(tmp_path, run, caplog):
     write_log(tmp_path / "gap.mcap", make_rows(0, 100), make_rows(150, 200))
-    write_log(tmp_path / "a.mcap", make_rows(0, 200), rotate_time=0.1)
+    write_log(tmp_path / "a.mcap", make_rows(0, 100), make_rows(100, 200), rotate_time=0.1)
     read_log(tmp_path / "gap.mcap")
     assert "50 ticks are missing, the first at 0.1 s" in caplog.text
     assert "goes on" not in run("export", "a.mcap", "a_0002.mcap", "-o", "all.csv")[1] + caplog.text
