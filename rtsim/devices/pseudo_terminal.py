@@ -2,7 +2,7 @@
 
 Numbers under /dev/pts are reused, so a link that outlives its owner can reach someone's terminal. The owner therefore
 holds a lock, an abstract socket named after the link, which no crash can leave behind. Only a link into /dev/pts whose
-lock is free is ever replaced or removed.
+lock is free is ever replaced or removed. Ours are spelt /dev/pts/./N, which tells them from another program's.
 
 We hold the master alone. Its hang-up then shows exactly when nobody has the port open, and output at such times is
 dropped, as on a wire, so a late peer gets no stale bytes.
@@ -23,6 +23,7 @@ from rtsim.devices.ports import PSEUDO_TERMINAL, STREAM, Address, Port, Unavaila
 from rtsim.params.errors import ConfigError
 
 _SLAVE_MAJORS = range(136, 144)
+_OUR_SPELLING = "/dev/pts/./"
 
 
 def is_pseudo_terminal(descriptor: int) -> bool:
@@ -53,9 +54,13 @@ def _is_owned(path: Path) -> bool:
 
 
 def is_stale(path: Path) -> bool:
-    """Whether this is a link that nobody owns, to a terminal that was made after it."""
+    """Whether this is a link of ours that nobody owns, to a terminal that was made after it.
+
+    The times are for an owner in another network namespace, whose lock cannot be seen.
+    """
     try:
-        if not _is_link(path) or path.stat().st_ctime <= path.lstat().st_mtime + 0.1:
+        ours = os.readlink(path).startswith(_OUR_SPELLING)  # noqa: PTH115 (a Path would drop the dot)
+        if not ours or path.stat().st_ctime <= path.lstat().st_mtime + 0.1:
             return False
     except OSError:
         return False
@@ -118,7 +123,7 @@ class PseudoTerminal(Port):
                 termios.tcsetattr(slave, termios.TCSANOW, settings)
                 os.close(slave)
                 os.set_blocking(self._master, False)
-                path.symlink_to(self._slave)
+                path.symlink_to(_OUR_SPELLING + Path(self._slave).name)
             except FileExistsError:
                 raise ConfigError(
                     f"{path} exists and is no pseudo-terminal's link; move it, or change port", place

@@ -92,7 +92,9 @@ def test_a_silent_device_is_named_and_its_port_let_go(tmp_path, terminal):
 
 def test_a_stale_link_is_never_followed_and_the_next_emulator_replaces_it(tmp_path, terminal):
     link = tmp_path / "link"
-    link.symlink_to(terminal[1])
+    with bench(tmp_path, "emulate", "pty:link"):
+        spelling = os.path.dirname(os.readlink(link))  # noqa: PTH115, PTH120
+    link.symlink_to(terminal[1].replace("/dev/pts", spelling))
     os.utime(link, (1, 1), follow_symlinks=False)
     with pytest.raises(ConfigError, match="left by an emulator that has gone"):
         bench(tmp_path, "host", "link").bank.open()
@@ -102,6 +104,13 @@ def test_a_stale_link_is_never_followed_and_the_next_emulator_replaces_it(tmp_pa
     link.symlink_to(terminal[1])
     emulator.bank.remove_links()
     assert not link.is_symlink()
+
+
+def test_another_programs_link_is_followed_though_its_terminal_has_changed_since(tmp_path, terminal):
+    (tmp_path / "link").symlink_to(terminal[1])
+    os.utime(tmp_path / "link", (1, 1), follow_symlinks=False)
+    with bench(tmp_path, "host", "link", configure=False):
+        read_until(terminal[0], b"f 0")
 
 
 def test_a_late_peer_gets_no_stale_bytes(tmp_path, wait_for):
