@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import resource
 import statistics
 import subprocess
 import sys
@@ -61,12 +60,13 @@ def measure(kind: str, count: int) -> dict[str, float]:
     """A small rig goes first, so that imports and numba's kernels are not counted."""
     with tempfile.TemporaryDirectory() as folder:
         rtsim.Simulator(rtsim.load_rig(_write(kind, 2, Path(folder)))).advance_to(0.01)
-        path, resident = _write(kind, count, Path(folder)), _resident_mb()
+        path, resident = _write(kind, count, Path(folder)), _memory_mb("VmRSS")
+        Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
         os.environ["RTSIM_CACHE"] = folder
         start = time.perf_counter()
         sim = rtsim.Simulator(rtsim.load_rig(path))
         compile_s = time.perf_counter() - start
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    peak = _memory_mb("VmHWM")
 
     def run() -> None:
         sim.reset()
@@ -75,8 +75,8 @@ def measure(kind: str, count: int) -> dict[str, float]:
     return dict(zip(COSTS, (1e3 * interleaved({"": run}, 5)[""], compile_s, peak - resident), strict=True))
 
 
-def _resident_mb() -> float:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
+def _memory_mb(key: str) -> float:
+    return int(Path("/proc/self/status").read_text().partition(f"{key}:")[2].split()[0]) / 1024
 
 
 def _growth(kind: str, rounds: int) -> list[Result]:
