@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
-import select
 import socket
 import struct
+import time
 from typing import Any
+
+from rtsim.executive.waiting import wait_readable
 
 _MOST_BYTES = 256 * 1024
 
@@ -18,8 +20,6 @@ class Closed(Exception):
 class Link:
     def __init__(self, end: socket.socket) -> None:
         self._socket = end
-        self._poll = select.poll()
-        self._poll.register(end, select.POLLIN)
 
     @staticmethod
     def pair() -> tuple[Link, Link]:
@@ -38,8 +38,10 @@ class Link:
 
     def receive(self, timeout: float = 0.0) -> dict[str, Any] | None:
         """The next message, or None after `timeout`. What was sent before the other end left is still delivered."""
-        if not self._poll.poll(timeout * 1e3):
-            return None
+        until = time.monotonic() + timeout
+        while not wait_readable([self._socket.fileno()], until - time.monotonic()):
+            if time.monotonic() >= until:
+                return None
         try:
             data, descriptors, _, _ = socket.recv_fds(self._socket, _MOST_BYTES, 1)
         except ConnectionResetError:  # it left without reading all of ours; its own messages follow

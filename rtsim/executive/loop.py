@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -39,6 +40,7 @@ TIMING_SIGNALS = (
 
 MAX_UNANSWERED = 128
 """The queue of replies has room for this many requests at once, beside those that are scheduled."""
+_LULL_NS = 20_000  # after a deadline; an ordinary sleep ends another 50 us late
 _JOURNAL_BYTES = 16 << 20
 _RING_SECONDS, _LEAST_RING_BYTES, _MOST_RING_BYTES = 12, 4 << 20, 64 << 20
 
@@ -200,6 +202,17 @@ class Loop:
         """Whether a paced loop has finished one tick and is waiting for the next."""
         pace = self.pace
         return bool(pace.origin_ns + int(pace.slots * pace.period_ns) > pace.last_tick_ns)
+
+    def to_a_lull(self, seconds: float) -> float:
+        """A timeout of at most `seconds` that ends just after a tick.
+
+        Work that starts then is over before the next tick, whose bytes need a free core on their way through a tty.
+        """
+        origin_ns, period_ns = self.pace.origin_ns, self.pace.period_ns
+        if not (origin_ns and 0 < period_ns <= seconds * 1e9):
+            return seconds
+        since_lull_ns = time.monotonic_ns() + seconds * 1e9 - origin_ns - _LULL_NS
+        return float(seconds - since_lull_ns % period_ns / 1e9)
 
     @property
     def diverged(self) -> bool:

@@ -131,7 +131,7 @@ class ExecutiveProcess:
         loop = self._loop
         next_stats, paced = 0.0, bool(loop.pace.period_ns)
         while self._thread.is_alive():
-            self._thread.join(_POLL_S if loop.core.live_motors else _RELAXED_POLL_S)
+            self._thread.join(loop.to_a_lull(_POLL_S if loop.core.live_motors else _RELAXED_POLL_S))
             self._report_fault()
             if self._supervisor_is_lost():
                 self._alone = True

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from rtsim.executive.waiting import wait_readable
 from rtsim.service import protocol
 from rtsim.service.address import BACKLOG, Listener
 from rtsim.service.protocol import INVALID, MAX_REQUEST_BYTES, REFUSED, Message
@@ -104,7 +105,9 @@ class ControlServer:
         requests, self._floods = [], 0
         waiting = self._selector.select(0)
         self.was_flooded = bool(waiting)
-        for key, _ in waiting or self._selector.select(timeout):
+        if not waiting and wait_readable([key.fd for key in self._selector.get_map().values()], timeout):
+            waiting = self._selector.select(0)
+        for key, _ in waiting:
             if key.data is None:
                 requests += self._accept()
             elif key.data.socket in self._clients:

@@ -154,7 +154,7 @@ class Supervisor:
         session = self._session
         unpaced = not (session.loop.pace.period_ns or session.loop.core.paused or session.closed)
         hurried = unpaced or self._desk.busy or self._held
-        requests = self._server.poll(_BUSY_ROUND_S if hurried else _IDLE_ROUND_S)
+        requests = self._server.poll(_BUSY_ROUND_S if hurried else session.loop.to_a_lull(_IDLE_ROUND_S))
         self._serve([*requests, *(self._remote.poll() if self._remote else ())])
         if self._server.was_flooded:
             time.sleep(_BUSY_ROUND_S)  # a flood must not take a whole core

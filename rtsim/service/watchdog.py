@@ -71,7 +71,7 @@ class Watchdog:
     def _watch(self) -> None:
         last, poll_s = time.monotonic(), _POLL_S if self._loop.core.live_motors else _RELAXED_POLL_S
         while not self.cause and not os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-            if message := self._custody.receive(poll_s):
+            if message := self._custody.receive(self._loop.to_a_lull(poll_s)):
                 self._take(message)
             now = time.monotonic()
             if now - self.pulse < (_MAIN_THREAD_ARMED_S if self._loop.driving else PATIENCE_S):

@@ -14,6 +14,7 @@ from rtsim.compiler import (
     compile_functions,
     evaluate,
     jacobian,
+    machine_code,
     normal,
     operation_count,
     to_sympy,
@@ -211,6 +212,15 @@ def test_machine_code_is_cached_by_content_and_a_damaged_entry_is_rebuilt(tmp_pa
     for entry in entries:
         entry.write_bytes(entry.read_bytes()[:100])
     assert compiled([Graph().load(0) * 3], 1)([5.0]) == 15
+
+
+def test_code_for_one_processor_is_not_loaded_on_another(tmp_path, monkeypatch):
+    monkeypatch.setenv("RTSIM_CACHE", str(tmp_path))
+    triple, name, features = machine_code.processor()
+    for processor in [(name, features), ("generic", features), (name, features + ",-fma"), (name, features)]:
+        monkeypatch.setattr(machine_code, "processor", lambda processor=processor: (triple, *processor))
+        machine_code.compile_functions({"f": [Store(0, 1.0)]})
+    assert len(list(tmp_path.iterdir())) == 3
 
 
 def test_nested_branches_have_a_sympy_form():

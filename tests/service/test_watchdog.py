@@ -20,6 +20,7 @@ def test_a_late_wake_up_is_not_taken_for_a_hang(between_ticks, least_ms):
         settings=ExecutiveSettings(priority=0),
         driving=True,
         between_ticks=between_ticks,
+        to_a_lull=lambda seconds: seconds,
     )
     pid = os.posix_spawnp("sleep", ["sleep", "100"], os.environ)
     near, far = Link.pair()
