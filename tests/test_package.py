@@ -107,3 +107,10 @@ def test_the_manuals_links_lead_somewhere_and_every_page_is_linked():
                 slugs = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
                 assert anchor in slugs, f"{page.name} links to {path}#{anchor}"
     assert set(pages[1:]) <= linked
+
+
+def test_the_manual_names_every_public_name_and_command():
+    manual = "".join(page.read_text() for page in (ROOT / "docs").rglob("*.md"))
+    code = " ".join(re.findall(r"```.*?```|`[^`]+`", manual, flags=re.DOTALL))
+    wanted = [*(name for name in rtsim.__all__ if name != "__version__"), *(f"rtsim {name}" for name in NAMES)]
+    assert [name for name in wanted if not re.search(rf"\b{name}\b", code)] == []
