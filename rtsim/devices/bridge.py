@@ -10,6 +10,8 @@ from rtsim.native.kernel import kernel
 
 _INTEGRAL_LEAK = 0.99
 """For each tick in saturation."""
+_SMOOTHING = 0.1
+"""For each sample, of the usual interval between samples."""
 
 
 @kernel
@@ -50,6 +52,14 @@ def _carry_imu(unit: Record, bridge: Record, values: Floats, is_host: int) -> No
 
 
 @kernel
+def _sample_interval_ns(io: Record, bridge: Record, elapsed_ns: int) -> float:
+    """Samples that arrive in a burst were taken a period apart, unless the device is always faster than its rate."""
+    usual_ns = bridge.usual_interval_ns or io.period_ns
+    bridge.usual_interval_ns = usual_ns + _SMOOTHING * (min(elapsed_ns, 4 * io.period_ns) - usual_ns)
+    return float(max(elapsed_ns, min(usual_ns, io.period_ns)))
+
+
+@kernel
 def publish_measurements(core: Record, io: Record, unit: Record, bridge: Record) -> None:
     """A host's measurements become signals."""
     values = io.outputs[:]
@@ -58,11 +68,10 @@ def publish_measurements(core: Record, io: Record, unit: Record, bridge: Record)
         whole = (unit.position - bridge.zero) / bridge.shaft_per_signal
         position = _wrap(whole, bridge.wrap_from, bridge.turn)
         sampled_ns = io.clock_ns if core.lockstep else unit.sampled_ns
-        if unit.derives_velocity and bridge.samples:  # samples that arrive in a burst were taken a period apart
+        if unit.derives_velocity and bridge.samples:
             change = _wrap(position - values[bridge.position_at], -math.pi, bridge.turn) * bridge.shaft_per_signal
-            unit.velocity = change * 1e9 / max(sampled_ns - bridge.sampled_ns, io.period_ns)
-        if bridge.mode == POSITION and not unit.enabled:  # a command counts from the turn in which it was enabled
-            bridge.command_zero = bridge.zero + (whole - position) * bridge.shaft_per_signal
+            unit.velocity = change * 1e9 / _sample_interval_ns(io, bridge, sampled_ns - bridge.sampled_ns)
+        bridge.turned = (whole - position) * bridge.shaft_per_signal
         values[bridge.position_at], bridge.samples, bridge.sampled_ns = position, unit.samples, sampled_ns
     if bridge.velocity_at >= 0:
         values[bridge.velocity_at] = unit.velocity / bridge.shaft_per_signal
@@ -89,14 +98,29 @@ def come_to_rest(unit: Record) -> None:
 
 
 @kernel
+def _choose_turn(unit: Record, bridge: Record, command: float, wanted: bool) -> None:
+    """Count a position command from the turn that the shaft is in.
+
+    The gate agrees to arm on the reading of the tick before, but slews from this tick's. Where the signal wrapped
+    between the two, the turn that makes no jump is the right one.
+    """
+    zero = bridge.zero + bridge.turned
+    if not wanted or abs(zero + command - unit.position) < abs(bridge.command_zero + command - unit.position):
+        bridge.command_zero = zero
+
+
+@kernel
 def take_command(io: Record, unit: Record, bridge: Record, heard: bool, healthy: bool, running: bool) -> bool:
     """Set a host motor's mode and target from the gate. True if it has just been made safer.
 
     Only a motor that has been driven is braked or held, and only while it reports no error. Otherwise it coasts.
     """
     wanted = io.inputs[bridge.enabled_at] == 1.0
-    unit.setpoint = target = bridge.command_zero + io.inputs[bridge.command_at] * bridge.command_scale
+    command = io.inputs[bridge.command_at] * bridge.command_scale
     was_enabled, was_mode = unit.enabled, unit.mode
+    if bridge.mode == POSITION and not (wanted and was_enabled):
+        _choose_turn(unit, bridge, command, wanted)
+    unit.setpoint = target = bridge.command_zero + command
     if not wanted:
         bridge.blocked = 0
     elif was_enabled and not healthy:

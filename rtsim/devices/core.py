@@ -44,15 +44,17 @@ PLACES = "gyro accel orientation magnetic_field position velocity torque command
 BRIDGE = layout(
     integers=" ".join(f"{place}_at" for place in PLACES.split())
     + " mode safe_mode blind_mode blocked energised open_loop mounted samples sampled_ns",
-    floats="zero shaft_per_signal turn wrap_from command_zero command_scale torque_scale",
+    floats="zero shaft_per_signal turn wrap_from turned command_zero command_scale torque_scale usual_interval_ns",
     mounting=(np.float64, 4),
 )
 """
 The shaft's angle is zero + shaft_per_signal * the encoder's signal. torque_scale is joint effort for shaft torque.
 turn, wrap_from: that signal lies within one turn from there. A turn of 0 is none.
+turned: the shaft's angle in the whole turns that a host's signal leaves out.
 mode, command_zero, command_scale: the device's command is command_zero + command_scale * the motor's.
 open_loop: an emulator has no inner loops, so its `target` is that command.
 samples, sampled_ns: the unit's count of samples when its position was last used, and the time of that one.
+usual_interval_ns: between those times, smoothed.
 blind_mode: the safe action when the device is silent, and its position not known.
 blocked: the motor keeps its safe action until the gate has disabled it. energised: it has been driven since connecting.
 """

@@ -14,6 +14,7 @@ from tests.devices.pairs import AXIS, ODRIVE
 
 CALIBRATED = {"offset": 1.5, "direction": -1, "reduction": 2}
 ZMQ = {"driver": "zmq", "port": "ipc://unused", "allow_unstoppable": True}
+SERVO = {"encoder.a": {"wrap": "signed"}, "motor.a": {"mode": "position"}}
 GENERIC = ["frames", "lines", "zmq"]
 
 
@@ -120,6 +121,34 @@ def test_a_position_command_counts_from_the_turn_in_which_the_motor_was_enabled(
     for joint in 3, 3.2, 3.5:
         assert sent_to(host, position=shaft(joint))["motor.a.command"] == pytest.approx(shaft(3.5))
     assert host["encoder.a.position"] == pytest.approx(3.5 - math.tau)
+
+
+def test_a_motor_that_is_disabled_and_enabled_between_two_samples_stays_in_its_turn():
+    host = End(build(ZMQ | {"role": "host", "bridge": AXIS}, SERVO))
+    sent_to(host, position=3)
+    host["motor.a.setpoint"], host["motor.a.enabled"] = 3.5, 1
+    for joint in 3, 3.5:
+        sent_to(host, position=joint)
+    for enabled in 0, 1:
+        host["motor.a.setpoint"], host["motor.a.enabled"] = host["encoder.a.position"], enabled
+        assert msgpack.unpackb(host.tick())["motor.a.command"] == pytest.approx(3.5)
+
+
+@pytest.mark.parametrize("setpoint", [3.14, -3.14], ids=["as the gate checked it", "slewed from the new reading"])
+def test_a_reading_that_wraps_on_the_tick_of_arming_makes_no_jump(setpoint):
+    host = End(build(ZMQ | {"role": "host", "bridge": AXIS}, SERVO))
+    sent_to(host, position=3.141)
+    host["motor.a.setpoint"], host["motor.a.enabled"] = setpoint, 1
+    for _ in range(2):
+        assert sent_to(host, position=3.142)["motor.a.command"] == pytest.approx(math.pi, abs=0.01)
+
+
+def test_a_derived_velocity_is_right_for_a_device_that_is_faster_than_its_rate():
+    host = End(build(ZMQ | {"role": "host", "bridge": ["encoder.a"], "rate": 100}))
+    for k in range(100):
+        host.feed(msgpack.packb({"encoder.a.position": 0.002 * k}))
+        host.tick()
+    assert host["encoder.a.velocity"] == pytest.approx(2, rel=0.01)
 
 
 def test_an_emulated_shaft_goes_on_turning_where_its_signal_wraps():
