@@ -107,6 +107,7 @@ class GateBuilder:
             bounds += [(-speed, speed)] if model.mode == "velocity" else []
         if limits.given("position"):
             lower, upper = limits.value_in("position", length)
+            self._refuse_a_limit_beyond_the_wrap(motor, lower, upper)
             self._keep_within(motor, "position", "position", lower, upper, length)
             bounds += [(lower, upper)] if model.mode == "position" else []
         lower, upper = max(low for low, _ in bounds), min(high for _, high in bounds)
@@ -143,6 +144,18 @@ class GateBuilder:
         fault = _say("{0}: the {1} is {5:.6g} {4}, outside [{2:g}, {3:g}]", motor.path, key, lower, upper, unit)
         refusal = f"{motor.path}: the {key} is outside its limits, [{lower:g}, {upper:g}] {unit}"
         self._conditions.append(Condition(signal, refusal, fault, lower, upper))
+
+    def _refuse_a_limit_beyond_the_wrap(self, motor: Entry, lower: float, upper: float) -> None:
+        encoder = self._encoder(motor)
+        if encoder is None or encoder.model.wrap == "none":
+            return
+        turn = math.tau / (encoder.model.reduction if encoder.model.side == "motor" else 1.0)
+        least = -turn / 2 if encoder.model.wrap == "signed" else 0.0
+        if lower <= least and least + turn <= upper:
+            raise ConfigError(
+                f"could never trip, since {encoder.path} wraps before it gets there; leave out that encoder's wrap",
+                motor.keys.limits.place("position"),
+            )
 
     def _refuse_a_jump(self, motor: Entry, unit: str) -> None:
         """A target far from the joint would make it leap when armed."""

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import rtsim
+from rtsim.params.errors import ConfigError
 from tests.rig.files import DEVICES, INERTIA, SIMULATED
 
 WEIGHTLESS = ("plant.gravity=[0,0,0]", "joint.hinge.position=0")
@@ -125,6 +126,21 @@ def test_a_position_servo_is_not_armed_far_from_its_command_unless_it_slews_from
     assert bench.refusal is None
     bench.tick({"encoder.hinge.position": -3.0, "gate.armed": 1})
     assert bench.sim["motor.hinge.setpoint"] == pytest.approx(-0.3 + 0.002)
+
+
+@pytest.mark.parametrize(
+    ("encoder", "reached", "beyond"),
+    [
+        (["wrap=signed"], [-3, 3], [-3.5, 3.5]),
+        (["wrap=unsigned"], [0, 6], [0, 7]),
+        (["wrap=signed", "side=motor", "reduction=10"], [-0.3, 0.3], [-1, 1]),
+    ],
+)
+def test_a_position_limit_that_a_wrapped_encoder_never_reaches_is_refused(load, encoder, reached, beyond):
+    keys = [f"encoder.hinge.{key}" for key in encoder]
+    load(SIMULATED + DEVICES, *keys, f"motor.hinge.limits.position={reached}")
+    with pytest.raises(ConfigError, match=r"limits\.position: could never trip, since encoder\.hinge wraps"):
+        load(SIMULATED + DEVICES, *keys, f"motor.hinge.limits.position={beyond}")
 
 
 def test_a_silent_device_is_a_fault_only_where_a_real_motor_or_the_rig_file_says_so(load):
