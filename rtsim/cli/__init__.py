@@ -13,6 +13,7 @@ import signal
 import sys
 from typing import NoReturn
 
+from rtsim.cli.interrupts import kept_interrupts
 from rtsim.params.errors import ConfigError, suggest
 from rtsim.version import __version__
 
@@ -89,7 +90,8 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("rtsim").setLevel(logging.INFO)
     try:
-        _dispatch(sys.argv[1:] if arguments is None else arguments)
+        with kept_interrupts():
+            _dispatch(sys.argv[1:] if arguments is None else arguments)
     except ConfigError as error:
         print(error, file=sys.stderr)
         sys.exit(2)

@@ -374,6 +374,16 @@ def test_ctrl_c_ends_a_local_cluster_quietly(lag, tmp_path, wait_for):
     assert job.returncode == 0 and "Traceback" not in errors and errors.endswith("to resume\n"), errors
 
 
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_an_interrupt_that_lands_in_a_finalizer_is_not_lost(name, lag, cli, tmp_path):
+    path = lag("samples = 1000000")
+    finalizer = f"import signal\ntype('T', (), {{'__del__': lambda _: signal.raise_signal(signal.{name})}})()"
+    (tmp_path / "models.py").write_text(MODELS + finalizer)
+    sigint = signal.SIG_DFL if name == "SIGINT" else signal.SIG_IGN
+    result = cli("sweep", path, "--workers", 0, preexec_fn=lambda: signal.signal(signal.SIGINT, sigint), timeout=100)
+    assert result.returncode == 0 and "Traceback" not in result.stderr and result.stderr.endswith("to resume\n")
+
+
 def test_a_case_that_ends_its_worker_is_lost_alone_and_workers_need_no_files(lag, tmp_path):
     import psutil
 
