@@ -62,7 +62,7 @@ class ODrive:
                 *lines, pending = (pending + os.read(self._master, 4096)).replace(b"\r", b"\n").split(b"\n")
                 for line in filter(None, lines):
                     self._take(line.decode("latin-1"))
-            else:
+            if not select.select([self._master], [], [], 0)[0]:
                 self._caught_up.set()
             timeout = float(self.values.get("axis0.config.watchdog_timeout", 0))
             watching = self.powered and self.values.get("axis0.config.enable_watchdog") == "1"
