@@ -27,6 +27,7 @@ MAX_WORKERS = 1024
 BATCH_S = 0.5
 _CONNECT_S = 10
 _QUIET_S = 10.0
+_LOOK_UP_S = 0.2
 _LOOPBACK = "127.0.0.1"
 
 _log = logging.getLogger("rtsim")
@@ -56,12 +57,9 @@ def default_workers() -> int:
 
 
 @contextlib.contextmanager
-def _shielded() -> Iterator[None]:
-    """For starting a cluster. Its workers never hear Ctrl-C, which a terminal sends to all, and so end in order.
-
-    They inherit that from the cluster's threads. Here a first Ctrl-C waits, as a half-made cluster cannot be closed.
-    """
-    if not hasattr(signal, "pthread_sigmask") or threading.current_thread() is not threading.main_thread():
+def _uninterrupted() -> Iterator[None]:
+    """A first Ctrl-C waits for the end of the block. Dask cannot close in order after one that lands inside it."""
+    if threading.current_thread() is not threading.main_thread():
         yield
         return
     heard: list[int] = []
@@ -70,19 +68,33 @@ def _shielded() -> Iterator[None]:
         heard.append(number)
         signal.signal(number, handlers[signal.Signals(number)])
 
-    resource_tracker.ensure_running()  # starting it unblocks the signal
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     for number in handlers:
         signal.signal(number, defer)
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for first in heard[:1]:
+            signal.raise_signal(first)
+
+
+@contextlib.contextmanager
+def _deaf_workers() -> Iterator[None]:
+    """A cluster that starts here has workers that never hear Ctrl-C, which a terminal sends to all.
+
+    They inherit that from the cluster's threads, and so end in order.
+    """
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    resource_tracker.ensure_running()  # starting it unblocks the signal
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     try:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-    for first in heard[:1]:
-        signal.raise_signal(first)
 
 
 @contextlib.contextmanager
@@ -95,11 +107,11 @@ def connected(scheduler: Any, workers: int) -> Iterator[Any]:
     import dask
 
     with contextlib.ExitStack() as stack:
-        if scheduler is None:
+        if local := scheduler is None:
             settings = {"distributed.scheduler.allowed-failures": 1, "distributed.worker.profile.enabled": False}
             stack.enter_context(dask.config.set(settings))
-            with _shielded():
-                local = distributed.LocalCluster(
+            with _uninterrupted(), _deaf_workers():
+                cluster = distributed.LocalCluster(
                     n_workers=workers,
                     threads_per_worker=1,
                     host=_LOOPBACK,
@@ -107,13 +119,14 @@ def connected(scheduler: Any, workers: int) -> Iterator[Any]:
                     scheduler_kwargs={"dashboard_address": f"{_LOOPBACK}:0"},  # its status pages are always served
                     silence_logs=logging.CRITICAL,
                 )
-                scheduler = stack.enter_context(local)
+                scheduler = stack.enter_context(cluster)
         try:
-            client = distributed.Client(scheduler, timeout=_CONNECT_S, set_as_default=False)
+            with _uninterrupted() if local else contextlib.nullcontext():
+                client = stack.enter_context(distributed.Client(scheduler, timeout=_CONNECT_S, set_as_default=False))
         except (OSError, ValueError) as error:
             message = f"no Dask scheduler answers at {scheduler} ({error}); give its address, as tcp://HOST:8786"
             raise ConfigError(message, Place(key="--scheduler")) from None
-        yield stack.enter_context(client)
+        yield client
 
 
 def run_on(client: Any, campaign: Campaign, numbers: Iterable[int], limit_s: float) -> Iterator[list[Outcome]]:
@@ -142,7 +155,7 @@ class _Dispatcher:
 
         threads, counted, heard = 0, -_QUIET_S, time.monotonic()
         while waiting or self._running:
-            with self._explained():
+            with self._in_dask():
                 if time.monotonic() - counted > 1.0:
                     threads, counted = sum(self._client.nthreads().values()), time.monotonic()
                 if not threads and time.monotonic() - heard > _QUIET_S:
@@ -150,10 +163,10 @@ class _Dispatcher:
                     _log.warning("the scheduler has no workers; start some, or press Ctrl-C and resume later")
                 self._submit(waiting, 1 if alone else 2 * max(threads, 1), alone)
                 with contextlib.suppress(TimeoutError), self._client.as_current():
-                    wait(list(self._running), timeout=1.0, return_when="FIRST_COMPLETED")
+                    wait(list(self._running), timeout=_LOOK_UP_S, return_when="FIRST_COMPLETED")
             for future in [future for future in self._running if future.done()]:
                 batch, outcomes = self._running.pop(future), None
-                with self._explained(), contextlib.suppress(KilledWorker):
+                with self._in_dask(), contextlib.suppress(KilledWorker):
                     outcomes, seconds = future.result()
                     self._size = max(1, min(8 * self._size, int(BATCH_S * len(batch) / max(seconds, 1e-6))))
                 heard = time.monotonic()
@@ -169,9 +182,10 @@ class _Dispatcher:
             self._running[future] = batch
 
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _in_dask(self) -> Iterator[None]:
         try:
-            yield
+            with _uninterrupted():
+                yield
         except ConfigError:
             raise
         except Exception as error:
