@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import json
 import math
 import signal
@@ -17,7 +18,7 @@ from typing import Annotated, Any
 import typer
 
 from rtsim.cli.common import check_report, duration_seconds, make_app
-from rtsim.native.children import end_with_parent
+from rtsim.native.children import compiling_beside, end_with_parent
 from rtsim.params.errors import require
 from rtsim.rig.shipped import configs_folder
 from rtsim.service.summary import describe_report
@@ -46,6 +47,8 @@ def command(
         # Links of its own, so that the demo can run beside the same rigs started by hand.
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rtsim-demo-")))
         report = report or folder / "report.json"
+        compiling = stack.enter_context(contextlib.ExitStack())
+        compiling.enter_context(compiling_beside([lambda: _compile_codecs(controller)]))
         children = stack.enter_context(_Children())
         links = [f"--set=device.{name}.port={json.dumps(f'pty:{folder / name}')}" for name in DEVICES]
         ports = [f"--set=device.{name}.port={json.dumps(str(folder / name))}" for name in DEVICES]
@@ -55,6 +58,7 @@ def command(
             if simulator.poll() is not None:
                 raise typer.Exit(0 if children.interrupted else simulator.returncode or 1)
             time.sleep(0.02)
+        compiling.close()
         if view:
             children.start("view", "--address", bench.stem, "--open", stdout=None)
         started = time.time()
@@ -64,6 +68,15 @@ def command(
             print(_summary(json.loads(report.read_text())))
     if driver.returncode:
         raise typer.Exit(driver.returncode if driver.returncode > 0 else 1)
+
+
+def _compile_codecs(rig: Path) -> None:
+    """The controller can start only after the bench, and these are all that it does not share with it."""
+    gc.disable()
+    from rtsim.rig import load_rig
+
+    for device in load_rig(rig).devices:
+        device.codec.entry.compile()
 
 
 class _Children(contextlib.AbstractContextManager["_Children"]):

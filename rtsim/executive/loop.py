@@ -96,7 +96,7 @@ class Loop:
         ring_bytes = min(max(8 * width * _RING_SECONDS * settings.rate, _LEAST_RING_BYTES), _MOST_RING_BYTES)
         self.ring = Ring(width, int(ring_bytes // (8 * width + 16)))
         journal, core = queue.make_queue(_JOURNAL_BYTES), new_core(program, self.machine, motors, len(devices))
-        with compiling_beside(entries_of(devices)):
+        with compiling_beside(entry.compile for entry in dict.fromkeys(entries_of(devices)) if not entry.is_cached()):
             loop: Any = tick.run  # its arguments' types are the same for every rig, and a bank's is that of any words
             examples = _make_executive(core, journal, width, ()), self.machine, journal, self.ring.state
             loop.compile(tuple(map(numba.typeof, examples)))

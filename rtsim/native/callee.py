@@ -11,12 +11,21 @@ from typing import Any
 from numba.core import codegen, compiler, sigutils, typing
 from numba.core.types.misc import unliteral
 
+from rtsim.native.remembering import remembering
 from rtsim.params import progress
 
 COMPILING = "compiling rtsim for this processor"
 
 
 class _Unoptimised(codegen.JITCodeLibrary):  # type: ignore[misc]
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.needs: dict[Any, None] = {}
+        """All that it calls, each after one of its callers. They are linked once, into the outermost kernel."""
+
+    def add_linking_library(self, library: Any) -> None:
+        self.needs[library] = None
+
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
@@ -41,10 +50,11 @@ def link_into_callers(dispatcher: Any) -> None:
             dispatcher.targetdescr.options.parse_as_flags(flags, dispatcher.targetoptions)
             flags.no_compile = flags.no_cpython_wrapper = True
             library = _Unoptimised(target.codegen(), dispatcher.py_func.__qualname__)
-            result = compiler.compile_extra(
-                dispatcher.typingctx, target, dispatcher.py_func, types, None, flags, {}, library=library
-            )
-            target.insert_user_function(result.fndesc, result.fndesc, [library])
+            with remembering():
+                result = compiler.compile_extra(
+                    dispatcher.typingctx, target, dispatcher.py_func, types, None, flags, {}, library=library
+                )
+            target.insert_user_function(result.fndesc, result.fndesc, [library, *library.needs])
             versions[types] = result
         name = dispatcher.py_func.__name__
         return typing.make_concrete_template(name, name, [versions[types].signature]), python_signature, types, {}

@@ -8,13 +8,10 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 
 from rtsim.params import cache, progress
-
-if TYPE_CHECKING:
-    from rtsim.native.kernel import Entry
 
 _PR_SET_PDEATHSIG = 1
 
@@ -25,22 +22,31 @@ def end_with_parent(number: int = signal.SIGTERM) -> None:
 
 
 @contextlib.contextmanager
-def compiling_beside(entries: Iterable[Entry]) -> Iterator[None]:
-    """While the block runs, compile these into the cache on other cores. One that fails is compiled when it is used."""
+def compiling_beside(jobs: Iterable[Callable[[], object]]) -> Iterator[None]:
+    """While the block runs, these fill the cache on other cores. What one fails at is compiled when it is used."""
     can_fork = sys.platform == "linux" and threading.active_count() == 1 and len(os.sched_getaffinity(0)) > 1
     children = []
-    for entry in dict.fromkeys(entries) if can_fork and os.access(cache.folder(), os.W_OK) else ():
-        if not entry.is_cached():
-            children.append(os.fork())
-            if children[-1] == 0:
-                try:
-                    end_with_parent(signal.SIGKILL)
-                    progress.silence()
-                    _ = entry.address
-                finally:
-                    os._exit(0)
+    for job in jobs if can_fork and _can_write(cache.folder()) else ():
+        children.append(os.fork())
+        if children[-1] == 0:
+            try:
+                end_with_parent(signal.SIGKILL)
+                progress.silence()
+                job()
+            finally:
+                os._exit(0)
     try:
         yield
+    except BaseException:
+        for child in children:
+            os.kill(child, signal.SIGKILL)
+        raise
     finally:
         for child in children:
             os.waitpid(child, 0)
+
+
+def _can_write(folder: Path) -> bool:
+    with contextlib.suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return os.access(folder, os.W_OK)

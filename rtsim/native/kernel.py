@@ -109,6 +109,9 @@ class Entry:
         compiled.compile()
         return compiled
 
+    def compile(self) -> None:
+        _ = self._compiled
+
     @property
     def address(self) -> int:
         return int(self._compiled.address)
