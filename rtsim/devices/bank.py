@@ -96,6 +96,8 @@ class LinkBank:
         """Called with each descriptor that can stop motors, before anything is sent on it."""
         self.on_closing: Callable[[str], None] = lambda name: None
         """Called before such a descriptor is closed. Any duplicate must be closed too, or it keeps the port's lock."""
+        self.to_a_lull: Callable[[float], float] = lambda seconds: seconds
+        """Shortens a wait of the links' threads, so that it ends when no tick's bytes are on their way."""
         self.state: Words = np.full(wire.BANK.itemsize // 8, 0, np.int64)
         self._held = slots.memory, journal
         self._records = np.full(len(devices) * wire.LINK.itemsize, 0, np.uint8).view(wire.LINK).view(np.recarray)
@@ -164,9 +166,8 @@ class LinkBank:
                 raise
             return
         for link in self.links:
-            self._keepers.append(
-                threading.Thread(target=link.keep, args=(self._closing,), name="rtsim-link", daemon=True)
-            )
+            arguments = self._closing, self.to_a_lull
+            self._keepers.append(threading.Thread(target=link.keep, args=arguments, name="rtsim-link", daemon=True))
             self._keepers[-1].start()
 
     def close(self) -> None:

@@ -178,10 +178,10 @@ class Link:
             self._complaint = message
             _log.warning("%s: %s", self.device.name, message)
 
-    def keep(self, closing: threading.Event) -> None:
+    def keep(self, closing: threading.Event, to_a_lull: Callable[[float], float]) -> None:
         """Bring the link back whenever the tick gives it up. This is a thread's whole life."""
         departures = 0
-        while not closing.wait(_WATCH_S):
+        while not closing.wait(to_a_lull(_WATCH_S)):
             status = self.status
             if departures != self.record.departures:
                 departures = self.record.departures

@@ -20,7 +20,7 @@ from rtsim.devices.stopping import StopPlan
 from rtsim.executive import realtime, state
 from rtsim.executive.link import Closed, Link
 from rtsim.executive.loop import Loop
-from rtsim.executive.threads import thread_state
+from rtsim.executive.threads import confine, thread_state
 from rtsim.params.errors import ConfigError
 
 ENDING_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGTSTP", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGPWR")
@@ -29,6 +29,7 @@ ENDING_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGTSTP", "SIGUSR1"
 _POLL_S, _RELAXED_POLL_S = 0.005, 0.02
 _STATS_EVERY_S = 0.1
 _SUSPECT_AFTER_NS, _DEAF_AFTER_NS = 12_000_000, 200_000_000
+_STARVED_AFTER_NS = 40_000_000
 _CUSTODY_TIMEOUT_S = 10.0
 _MOSTLY = 0.8
 _LONGEST_TEXT = 16_000
@@ -47,6 +48,7 @@ class ExecutiveProcess:
         self._thread = threading.Thread(target=self._tick, name="rtsim tick", daemon=True)
         self._alone = False
         self._reported_fault_tick = -1
+        self._freed_after = 0
 
     def main(self, wait_for_ports: bool) -> NoReturn:
         """Call in the child of a fork, with signals blocked."""
@@ -74,7 +76,7 @@ class ExecutiveProcess:
 
     def _run(self, wait_for_ports: bool) -> None:
         loop, bank = self._loop, self._loop.bank
-        bank.on_opened, bank.on_closing = self._hand_over, self._take_back
+        bank.on_opened, bank.on_closing, bank.to_a_lull = self._hand_over, self._take_back, loop.to_a_lull
         with loop.python_models():
             try:
                 bank.open(wait_for_ports=wait_for_ports, cancelled=self._cancelled)
@@ -133,6 +135,7 @@ class ExecutiveProcess:
         while self._thread.is_alive():
             self._thread.join(loop.to_a_lull(_POLL_S if loop.core.live_motors else _RELAXED_POLL_S))
             self._report_fault()
+            self._free_a_starved_supervisor()
             if self._supervisor_is_lost():
                 self._alone = True
                 loop.halt(state.SUPERVISOR_SILENT)
@@ -147,6 +150,13 @@ class ExecutiveProcess:
                 if self._silence_ns() < _DEAF_AFTER_NS:  # or these would fill the link, and crowd out a fault
                     self._reports.send("stats", devices=loop.bank.stats())
         self._alone |= loop.core.fault == state.SUPERVISOR_SILENT
+
+    def _free_a_starved_supervisor(self) -> None:
+        """It keeps off the tick's core, and a real-time program may hold the others. It must still hear an estop."""
+        round_ns = int(self._loop.x.flags[state.SUPERVISOR_ROUND])
+        if round_ns != self._freed_after and time.monotonic_ns() - round_ns > _STARVED_AFTER_NS:
+            self._freed_after = round_ns
+            confine(self._supervisor, os.sched_getaffinity(0))
 
     def _silence_ns(self) -> int:
         return time.monotonic_ns() - int(self._loop.x.flags[state.SUPERVISOR_BEAT])

@@ -34,6 +34,8 @@ SUPERVISOR_BEAT = 2
 CHECKPOINT = 3
 """The supervisor sets it to WANTED, the tick then to TAKEN, and the supervisor back to 0."""
 WANTED, TAKEN = 1, 2
+SUPERVISOR_ROUND = 4
+"""The host time at which the supervisor's main thread last went round."""
 PASSES = 8
 """Counts the tick's passes through its loop, running or not."""
 FLAG_WORDS = 16

@@ -1,8 +1,9 @@
-"""What the kernel says of a thread, in this process or another."""
+"""A thread as the kernel has it, in this process or another."""
 
 from __future__ import annotations
 
 import contextlib
+import os
 import signal
 from pathlib import Path
 
@@ -30,6 +31,14 @@ def last_cpu(pid: int, thread: int) -> int | None:
     with contextlib.suppress(OSError, IndexError):
         return int(_stat(pid, thread)[_PROCESSOR])
     return None
+
+
+def confine(pid: int, cpus: set[int], spared: int | None = None) -> None:
+    """Let every thread of a process but `spared` run on just these cores."""
+    with contextlib.suppress(OSError):
+        for thread in {int(task.name) for task in Path(f"/proc/{pid}/task").iterdir()} - {spared}:
+            with contextlib.suppress(OSError):
+                os.sched_setaffinity(thread, cpus)
 
 
 def cpu_time_ns(pid: int, thread: int) -> int | None:

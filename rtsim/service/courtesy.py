@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import os
 import struct
-from pathlib import Path
+import time
 
-from rtsim.executive.threads import last_cpu
+from rtsim.executive.threads import confine, last_cpu
 
 _SYS_SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
 _SCHED_ATTR = struct.Struct("IIQiIQQQ")  # size, policy, flags, nice, priority, runtime, deadline, period
 _SCHED_FLAG_KEEP_POLICY = 8
 _LONG_SLICE_NS = 10_000_000
+_AGAIN_S = 10.0
 
 
 class Courtesy:
@@ -26,29 +26,24 @@ class Courtesy:
     def __init__(self) -> None:
         self._allowed = os.sched_getaffinity(0)
         self._avoided: int | None = None
+        self._again = 0.0
         _set_time_slice(_LONG_SLICE_NS)
 
     def avoid(self, pid: int, thread: int, spared: int | None) -> None:
         """Move every thread but `spared` off the core on which the tick's `thread` last ran.
 
         No priority takes a core from a thread that is inside a system call, unless the kernel is preemptible, and
-        writing the log is long system calls.
+        writing the log is long system calls. The executive undoes this if the supervisor stalls, so it is renewed.
         """
         cpu = last_cpu(pid, thread)
-        if cpu != self._avoided:
-            self._avoided = cpu
-            _confine(self._allowed - {cpu} or self._allowed, spared)
+        if cpu != self._avoided or time.monotonic() > self._again:
+            self._avoided, self._again = cpu, time.monotonic() + _AGAIN_S
+            confine(os.getpid(), self._allowed - {cpu} or self._allowed, spared)
 
     def close(self) -> None:
         """Undo it all, or the next run's executive and watchdog would inherit it."""
         _set_time_slice(0)
-        _confine(self._allowed)
-
-
-def _confine(cpus: set[int], spared: int | None = None) -> None:
-    for thread in {int(task.name) for task in Path("/proc/self/task").iterdir()} - {spared}:
-        with contextlib.suppress(OSError):
-            os.sched_setaffinity(thread, cpus)
+        confine(os.getpid(), self._allowed)
 
 
 def _set_time_slice(nanoseconds: int) -> None:

@@ -151,6 +151,7 @@ class Session:
     def pump(self, last: bool = False) -> list[queue.Record]:
         """Move rows and the journal on, follow the tick's state, and return its replies to requests."""
         self.watchdog.pulse = now = time.monotonic()
+        self.loop.x.flags[state.SUPERVISOR_ROUND] = time.monotonic_ns()
         self._read_reports()
         replies = []
         for reply in self.loop.replies():

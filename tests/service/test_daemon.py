@@ -115,7 +115,7 @@ def test_cores_are_kept_awake_by_a_paced_executive_alone(start, options, held):
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="there is no other core")
-def test_the_supervisor_keeps_off_the_ticks_core_and_the_next_rig_has_every_core(start, tmp_path, wait_for):
+def test_the_supervisor_keeps_off_the_ticks_core_until_it_stalls_or_the_next_rig_starts(start, tmp_path, wait_for):
     cores = os.sched_getaffinity(0)
     rig = start("daemon", "simulated.toml", "--set", f"executive.cpu={max(cores)}")
     rig.until(state="running")
@@ -125,6 +125,11 @@ def test_the_supervisor_keeps_off_the_ticks_core_and_the_next_rig_has_every_core
         return sorted(max(cores) not in os.sched_getaffinity(thread) for thread in threads)
 
     wait_for(lambda: confined()[:2] == [False, True])  # all but the watchdog
+    os.kill(rig.pid, signal.SIGSTOP)  # as if starved by a real-time program on the other cores
+    try:
+        wait_for(lambda: not any(confined()))
+    finally:
+        os.kill(rig.pid, signal.SIGCONT)
     rig.client.load(tmp_path / "simulated.toml")
     assert rig.until(state="running")["realtime"]["cpus"] == sorted(cores)
 
