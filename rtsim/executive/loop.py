@@ -40,7 +40,7 @@ TIMING_SIGNALS = (
 
 MAX_UNANSWERED = 128
 """The queue of replies has room for this many requests at once, beside those that are scheduled."""
-_LULL_NS = 20_000  # after a deadline; an ordinary sleep ends another 50 us late
+_LULL_NS = 100_000  # after a deadline, at most; an ordinary sleep ends another 50 us late
 _JOURNAL_BYTES = 16 << 20
 _RING_SECONDS, _LEAST_RING_BYTES, _MOST_RING_BYTES = 12, 4 << 20, 64 << 20
 
@@ -211,7 +211,7 @@ class Loop:
         origin_ns, period_ns = self.pace.origin_ns, self.pace.period_ns
         if not (origin_ns and 0 < period_ns <= seconds * 1e9):
             return seconds
-        since_lull_ns = time.monotonic_ns() + seconds * 1e9 - origin_ns - _LULL_NS
+        since_lull_ns = time.monotonic_ns() + seconds * 1e9 - origin_ns - min(_LULL_NS, period_ns / 5)
         return float(seconds - since_lull_ns % period_ns / 1e9)
 
     @property
