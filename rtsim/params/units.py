@@ -8,6 +8,7 @@ A wanted unit is SI ("rad/s"), "" for a pure number, several parted by "|" ("rad
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 import re
@@ -158,6 +159,11 @@ def _split(text: str) -> tuple[float, str]:
 
 def _readings(written: str) -> Iterator[Scale]:
     """What a unit can mean, the literal meaning first."""
+    return (scale for expression in _expressions(written) if (scale := scale_of(expression)) is not None)
+
+
+@functools.lru_cache(1024)
+def _expressions(written: str) -> tuple[str, ...]:
     text = re.sub(r"[⁻⁰¹²³⁴-⁹]+", lambda match: "**" + match[0].translate(_SUPERSCRIPTS), written)
     for sign, spelling in _SIGNS.items():
         text = text.replace(sign, spelling)
@@ -166,13 +172,11 @@ def _readings(written: str) -> Iterator[Scale]:
     text = re.sub(r"(?<=[a-zA-Z])([234])\b", r"**\1", text)
     text = re.sub(r" ?\*\* ?", "**", re.sub(r"^/", "1/", text))
     if not _PLAIN.fullmatch(text):
-        return
+        return ()
     text = re.sub(_NAME, lambda name: _RUN_TOGETHER.get(name[0], name[0]), text)
     # A bare "2 kg" is never a force, but servos are sold by the kg*cm.
     as_force = {} if text in ("kg", "g") else _AS_FORCE
-    for expression in dict.fromkeys(_respell(text, meanings) for meanings in ({}, _AS_ACCELERATION, as_force)):
-        if (scale := scale_of(expression)) is not None:
-            yield scale
+    return tuple(dict.fromkeys(_respell(text, meanings) for meanings in ({}, _AS_ACCELERATION, as_force)))
 
 
 def _respell(text: str, meanings: dict[str, str]) -> str:

@@ -89,7 +89,8 @@ def _highest_rates(seconds: float, rounds: int) -> Iterator[Result]:
     with tempfile.TemporaryDirectory() as name:
         empty = _highest(lambda rate: _run("", Path(name), seconds, f"executive.rate={rate}", *_FLAT_OUT), rounds)
     what = "highest rate with under 1% missed: pendulum and serial link"
-    yield Result(what, ours, "kHz", "Python, pyserial and MuJoCo", theirs, 3 if ours < empty else None, True)
+    excused = empty <= ours < 3 * theirs  # the machine's own limit
+    yield Result(what, ours, "kHz", "Python, pyserial and MuJoCo", theirs, None if excused else 3, True)
     yield Result(what, ours, "kHz", "the empty rig", empty, higher_is_better=True)
 
 
