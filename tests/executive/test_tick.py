@@ -218,12 +218,12 @@ def test_the_tick_goes_on_while_another_thread_holds_the_gil(program, wait_for):
     assert last >= first + 200
 
 
-@pytest.mark.parametrize("now_us", [0, 19, 21, 500, 7999])
+@pytest.mark.parametrize("now_us", [0, 99, 101, 500, 7999])
 def test_a_wait_beside_the_tick_ends_just_after_one(program, monkeypatch, now_us):
     loop = make_loop(program, 1)
     assert loop.to_a_lull(0.01) == 0.01  # no tick has set the grid yet
     loop.pace.origin_ns = START_NS
     monkeypatch.setattr(time, "monotonic_ns", lambda: START_NS + 1000 * now_us)
     seconds = loop.to_a_lull(0.01)
-    assert 0.009 < seconds <= 0.01 and (now_us + 1e6 * seconds) % 1000 == pytest.approx(20)
+    assert 0.009 < seconds <= 0.01 and (now_us + 1e6 * seconds) % 1000 == pytest.approx(100)
     assert loop.to_a_lull(0.0005) == 0.0005
