@@ -58,6 +58,11 @@ class Encoder(Sensor, OnJoint):
     def measured(self) -> tuple[Signal, ...]:
         return self.sensed
 
+    @property
+    def gearing(self) -> float:
+        """Its signals are the joint's motion times this."""
+        return float(self.reduction) if self.side == "motor" else 1.0
+
     def attach(self, plant: PlantSystem) -> Wiring:
         self.find_joint(plant)
         if self._slides and (self.given("counts") or self.wrap != "none") and not self.given("reduction"):
@@ -68,7 +73,7 @@ class Encoder(Sensor, OnJoint):
         return Wiring(signals=wires) if self.motor else Wiring(wires)
 
     def measure(self, c: View, truth: Mapping[str, Any]) -> dict[str, Any]:
-        gearing = self.reduction if self.side == "motor" else 1.0
+        gearing = self.gearing
         position, velocity = (self.reading(c, name, truth[name] * gearing) for name in ("position", "velocity"))
         if self.counts:
             position = rounded(position, math.tau / self.counts * gearing / self.reduction)

@@ -141,7 +141,7 @@ class Rig:
         encoders = {
             f"{entry.path}.position": {
                 "joint": entry.model.joint,
-                "reduction": entry.model.reduction if entry.model.side == "motor" else 1.0,
+                "reduction": entry.model.gearing,
             }
             for entry in self.assembly.entries
             if entry.kind == "encoder" and entry.model.joint

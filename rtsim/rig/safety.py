@@ -149,7 +149,7 @@ class GateBuilder:
         encoder = self._encoder(motor)
         if encoder is None or encoder.model.wrap == "none":
             return
-        turn = math.tau / (encoder.model.reduction if encoder.model.side == "motor" else 1.0)
+        turn = math.tau / encoder.model.gearing
         least = -turn / 2 if encoder.model.wrap == "signed" else 0.0
         if lower <= least and least + turn <= upper:
             raise ConfigError(
