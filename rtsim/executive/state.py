@@ -35,7 +35,7 @@ CHECKPOINT = 3
 """The supervisor sets it to WANTED, the tick then to TAKEN, and the supervisor back to 0."""
 WANTED, TAKEN = 1, 2
 SUPERVISOR_ROUND = 4
-"""The host time at which the supervisor's main thread last went round."""
+"""The host time at which the supervisor's main thread last went round. Its heartbeat ends when this is old."""
 PASSES = 8
 """Counts the tick's passes through its loop, running or not."""
 FLAG_WORDS = 16

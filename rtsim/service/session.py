@@ -122,6 +122,7 @@ class Session:
         # watchdog for a tenth of a second or more. So neither process looks again at what exists now.
         gc.freeze()
         self.loop.x.flags[state.SUPERVISOR_BEAT] = time.monotonic_ns()
+        self._note_a_round()
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(OSError):
                 stream.flush()
@@ -150,8 +151,8 @@ class Session:
 
     def pump(self, last: bool = False) -> list[queue.Record]:
         """Move rows and the journal on, follow the tick's state, and return its replies to requests."""
-        self.watchdog.pulse = now = time.monotonic()
-        self.loop.x.flags[state.SUPERVISOR_ROUND] = time.monotonic_ns()
+        now = time.monotonic()
+        self._note_a_round()
         self._read_reports()
         replies = []
         for reply in self.loop.replies():
@@ -176,6 +177,9 @@ class Session:
                 self._rate_mark = now, self.tick
             self._publish_status()
         return replies
+
+    def _note_a_round(self) -> None:
+        self.loop.x.flags[state.SUPERVISOR_ROUND] = time.monotonic_ns()
 
     def _publish_status(self) -> None:
         self.published = self.status()
@@ -347,7 +351,7 @@ class Session:
         """End the run if it has not ended, and finish the log. Returns the last replies."""
         self.loop.end()
         while not self.watchdog.done.wait(0.05):
-            self.watchdog.pulse = time.monotonic()
+            self._note_a_round()
         replies = self.pump(last=True)
         self._reports.close()
         self._courtesy.close()

@@ -34,8 +34,6 @@ class Watchdog:
     def __init__(self, loop: Loop, pid: int, custody: Link) -> None:
         self.cause: str | None = None
         self.done = threading.Event()
-        self.pulse = time.monotonic()
-        """The supervisor's main thread renews this, and the tick hears a heartbeat only while it does."""
         self._loop, self._pid, self._custody = loop, pid, custody
         self._plans: dict[str, StopPlan] = {}
         self.tick_thread: int | None = None
@@ -74,7 +72,8 @@ class Watchdog:
             if message := self._custody.receive(self._loop.to_a_lull(poll_s)):
                 self._take(message)
             now = time.monotonic()
-            if now - self.pulse < (_MAIN_THREAD_ARMED_S if self._loop.driving else PATIENCE_S):
+            since_round_s = now - self._loop.x.flags[state.SUPERVISOR_ROUND] / 1e9
+            if since_round_s < (_MAIN_THREAD_ARMED_S if self._loop.driving else PATIENCE_S):
                 self._loop.x.flags[state.SUPERVISOR_BEAT] = time.monotonic_ns()
             if self.tick_thread is not None:
                 self.cause = self._examine(self.tick_thread, min(now - last, 2 * poll_s))
