@@ -9,7 +9,6 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 
 from rtsim.params import cache, progress
 
@@ -26,7 +25,7 @@ def compiling_beside(jobs: Iterable[Callable[[], object]]) -> Iterator[None]:
     """While the block runs, these fill the cache on other cores. What one fails at is compiled when it is used."""
     can_fork = sys.platform == "linux" and threading.active_count() == 1 and len(os.sched_getaffinity(0)) > 1
     children = []
-    for job in jobs if can_fork and _can_write(cache.folder()) else ():
+    for job in jobs if can_fork and cache.is_writable() else ():
         children.append(os.fork())
         if children[-1] == 0:
             try:
@@ -44,9 +43,3 @@ def compiling_beside(jobs: Iterable[Callable[[], object]]) -> Iterator[None]:
     finally:
         for child in children:
             os.waitpid(child, 0)
-
-
-def _can_write(folder: Path) -> bool:
-    with contextlib.suppress(OSError):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return os.access(folder, os.W_OK)

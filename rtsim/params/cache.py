@@ -30,6 +30,17 @@ def folder() -> Path:
     return Path(chosen) if chosen else platformdirs.user_cache_path("rtsim")
 
 
+def _make(target: Path) -> None:
+    target.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
+def is_writable() -> bool:
+    """Makes the folder if it is missing."""
+    with contextlib.suppress(OSError):
+        _make(folder())
+    return os.access(folder(), os.W_OK)
+
+
 def digest(*parts: str | bytes) -> str:
     """A name for the entry made from these inputs."""
     hasher = hashlib.sha256()
@@ -59,7 +70,7 @@ def save(name: str, data: bytes) -> None:
     target = folder()
     partial = None
     try:
-        target.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _make(target)
         with tempfile.NamedTemporaryFile(dir=target, suffix=".partial", delete=False) as file:
             partial = Path(file.name)
             file.write(hashlib.sha256(data).digest() + data)
