@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from rtsim.devices import core as events
+from rtsim.devices.bank import _round_trips
 from rtsim.devices.codec import FAULTED, PAUSED, RUNNING
 from rtsim.devices.harness import EmulatedLine, End, Loopback, build
 from rtsim.devices.link import converse
@@ -201,3 +202,18 @@ def test_an_imu_that_streams_but_never_answers_is_listened_to_unless_it_must_be_
     assert "keeps its own rate" in caplog.text
     with pytest.raises(ConfigError, match=r"streams, but answers nothing.*configure = false"):
         join(rate=10)
+
+
+def test_a_reply_has_its_arrival_time_and_age_and_a_place_in_the_histogram_of_round_trips():
+    keys = {"driver": "amt21", "bridge": ["encoder.a"], "rate": 100}
+    host, emulator = End(build(keys | {"role": "host"})), End(build(keys | {"role": "emulate"}))
+    emulator.tick()
+    for cycle, delay_ms in enumerate([1, 1, 3]):
+        request = host.tick(delay_ms)
+        host.feed(emulator.feed(request))
+        host.tick(10 - delay_ms)
+        assert host["device.it.arrival_time"] == pytest.approx((10 * cycle + delay_ms) / 1e3)
+        assert host["device.it.age"] == pytest.approx((9 - delay_ms) / 1e3)
+    # A bin is a quarter of an octave, named by its upper edge: 2 ** 10 and 2 ** 11.75.
+    expected = {"count": 3, "p50": 1024, "p99": 3444.3, "max": 3444.3, "histogram": [[1024, 2], [3444.3, 1]]}
+    assert _round_trips(host.io.round_trips) == expected
