@@ -19,7 +19,7 @@ from rtsim.telemetry.log.recorder import Recorder
 from rtsim.telemetry.rows import Rows
 from rtsim.telemetry.settings import LogSettings
 from tools.benchmarks.harness import Result
-from tools.benchmarks.rates import humanoid
+from tools.benchmarks.humanoid import humanoid
 from tools.chromium import chromium, console
 from tools.soaking import daemon
 
@@ -59,7 +59,7 @@ def _live(seconds: float, rounds: int) -> Iterator[Result]:
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         rig = folder / "g1.toml"
-        rig.write_text(f'format = 1\ntelemetry.publish = "ipc://{folder}/telemetry"\n{humanoid(folder)}')
+        rig.write_text(f'format = 1\ntelemetry.publish = "ipc://{folder}/telemetry"\n{humanoid()}')
         client = stack.enter_context(daemon(rig, folder))
         angles = [name for name in client.signals()["signals"] if name.startswith("joint.") and "position" in name]
         options = [f"--address={client.status()['telemetry']}", *(f"--plot={name}" for name in angles[:SIGNALS])]

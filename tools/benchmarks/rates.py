@@ -1,4 +1,4 @@
-"""The rates that a rig holds: a humanoid at 10 kHz, and the highest for a pendulum with one serial link."""
+"""The highest rate that a pendulum with one serial link holds."""
 
 from __future__ import annotations
 
@@ -14,59 +14,25 @@ from typing import Any
 import numpy as np
 
 import rtsim
-from tools.benchmarks.engines import bare_urdf
 from tools.benchmarks.far_end import receive
 from tools.benchmarks.harness import Result
 
-RATE = 10_000
 LADDER_KHZ = (2, 5, 10, 20, 25, 40, 50, 62.5, 80, 100, 125, 160, 200, 250)
 MOST_MISSED = 0.01
 # Like the Python loop, drop the time slots that are missed, and spin for up to 200 us before each deadline.
 _FLAT_OUT = ("executive.overrun=skip", "executive.spin=200us")
 
 
-def humanoid(folder: Path) -> str:
-    """The tables of a rig in which a PID sways every joint of a G1."""
-    urdf = bare_urdf("g1_29dof_rev_1_0", folder)
-    joints = rtsim.Plant.from_file(urdf).joint_names
-    lines = [f'plant.description = "{urdf.name}"', 'imu.body = { frame = "torso_link", gyro_noise = 0.001 }']
-    for i, joint in enumerate(joints):
-        lines += [
-            f'encoder.{joint} = {{ joint = "{joint}", counts = 16384 }}',
-            f'motor.{joint} = {{ joint = "{joint}", command = "model.pid.output[{i}]", armature = 0.01 }}',
-        ]
-    inputs = {
-        name: [f"encoder.{j}.{port}" for j in joints]
-        for name, port in (("measured", "position"), ("measured_velocity", "velocity"))
-    }
-    lines += ['model.sway = { type = "Sine", amplitude = 0.2, frequency = 0.5 }', "[model.pid]", 'type = "PID"']
-    lines += [f"size = {len(joints)}", "kp = 100", "ki = 100", "kd = 3"]
-    inputs["target"] = ["model.sway.output"] * len(joints)
-    return "\n".join([*lines, *(f"inputs.{name} = {json.dumps(signals)}" for name, signals in inputs.items())])
-
-
 def run_rig(text: str, folder: Path, seconds: float, *settings: str) -> dict[str, Any]:
-    """The report of a whole `rtsim run`, and the number of its ticks that are missing from the log."""
+    """The report of a whole `rtsim run`, with the ticks that are `missing` from its log, and `first_work_us`."""
     (folder / "rig.toml").write_text(f"format = 1\n{text}")
     options = ["--duration", str(seconds), "--report", "report.json", "--quiet", *(f"--set={s}" for s in settings)]
     subprocess.run([sys.executable, "-m", "rtsim", "run", "rig.toml", *options], cwd=folder, check=True)
     report = json.loads((folder / "report.json").read_text())
-    logged = len(np.unique(rtsim.read_log(report["log"]).time))
+    log = rtsim.read_log(report["log"])
+    logged, first_work_us = len(np.unique(log.time)), 1e6 * float(log["executive.work"][0])
     Path(report["log"]).unlink()
-    return {**report, "missing": report["ticks"] - logged}
-
-
-def _ten_kilohertz(seconds: int, rounds: int) -> Iterator[Result]:
-    with tempfile.TemporaryDirectory() as name:
-        rigs = ["", humanoid(Path(name))] * rounds
-        reports = [run_rig(text, Path(name), seconds, f"executive.rate={RATE}") for text in rigs]
-    full, shares = reports[1::2], [100 * report["overruns"] / report["ticks"] for report in reports]
-    floor, share = statistics.median(shares[::2]), statistics.median(shares[1::2])
-    what, work = f"G1 at 10 kHz for {seconds} s", statistics.median(report["work_us"]["p50"] for report in full)
-    note = "empty and G1 in turn: " + ", ".join(f"{each:.2f}" for each in shares)
-    yield Result(f"{what}: median work", work, "us", "a quarter of the period", 25, 1)
-    yield Result(f"{what}: overruns", share, "%", "the empty rig's plus 0.1", floor + 0.1, 1, note=note)
-    yield Result(f"{what}: ticks missing from the log", sum(report["missing"] for report in full), "", "none", 0, 1)
+    return {**report, "missing": report["ticks"] - logged, "first_work_us": first_work_us}
 
 
 def _highest(attempt: Callable[[float], dict[str, Any] | None], rounds: int) -> float:
@@ -96,4 +62,4 @@ def _highest_rates(seconds: float, rounds: int) -> Iterator[Result]:
 
 
 def run(quick: bool) -> list[Result]:
-    return [*_ten_kilohertz(*((2, 1) if quick else (60, 3))), *_highest_rates(*((0.5, 1) if quick else (1, 3)))]
+    return list(_highest_rates(*((0.5, 1) if quick else (1, 3))))
