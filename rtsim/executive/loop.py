@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rtsim.devices.runtime.device_set import Bank, entries_of
+from rtsim.devices.runtime.dispatch import BankState
 from rtsim.executive import histogram, pacing, profile, tick
 from rtsim.executive.checkpoint import Motors, new_core, pack_checkpoint
 from rtsim.executive.handle import MAX_UNANSWERED, RunPlan, TickHandle
@@ -35,7 +36,8 @@ from rtsim.executive.state import (
 )
 from rtsim.native import queue
 from rtsim.native.children import compiling_beside
-from rtsim.native.record import Bytes, Records, Words
+from rtsim.native.record import Bytes, Records, Words, size_of
+from rtsim.propagator.isolated import isolated_copy
 from rtsim.propagator.machine import Machine
 from rtsim.telemetry.names import TIMING_SIGNALS
 from rtsim.telemetry.ring import Ring
@@ -49,6 +51,7 @@ STARTING_REQUEST = 0
 _RING_SECONDS = 12  # longer than the tick waits for a silent supervisor
 _LEAST_RING_BYTES, _MOST_RING_BYTES = 4 << 20, 64 << 20
 _JOURNAL_BYTES = 16 << 20  # about as many seconds of a few fast serial links
+_WARM_UP_JOURNAL_BYTES = 4096
 _SHORTEST_IDLE_NS = 1_000_000  # a paused rig need not poll faster than its devices do
 
 
@@ -85,7 +88,7 @@ class TickLoop:
     def __init__(
         self, program: Program, devices: Sequence[Device], settings: ExecutiveSettings, motors: Motors, plan: RunPlan
     ) -> None:
-        self.program, self.settings = program, settings
+        self.program, self.settings, self._motors = program, settings, motors
         self.machine = program.new_machine()
         width = program.row.stop - program.row.start + len(TIMING_SIGNALS)
         ring_bytes = min(max(8 * width * _RING_SECONDS * settings.rate, _LEAST_RING_BYTES), _MOST_RING_BYTES)
@@ -139,6 +142,19 @@ class TickLoop:
         cores = cast(Records[Core], core.view(np.dtype(Core)))
         return pack_checkpoint(self.program, cores, mem.view(np.float64), self.bank.pack(devices.tobytes()))
 
+    def warm_up(self) -> None:
+        """Run one tick on copies, with no devices, and drop the result. Call it on the tick's thread, before `run`.
+
+        Tick 0 then finds the stack's pages mapped, and its code in this core's caches.
+        """
+        if machine := isolated_copy(self.program, self.machine):
+            cores = new_core(self.program, machine, self._motors, device_count=0)
+            state = _new_state(cores, queue.make_queue(_WARM_UP_JOURNAL_BYTES), len(self.state.row), ())
+            first_of(state.pace).period_ns, first_of(state.agenda).end_tick = self.settings.step_ns, NEVER
+            first_of(state.agenda).pause_tick = NEVER
+            no_devices, ring = np.zeros(size_of(BankState) // 8, np.int64), Ring(len(state.row), 1)
+            tick.run(state, machine, no_devices, ring.state, 1)
+
     def run(self, passes: int = NEVER) -> bool:
         """Run on this thread, without the GIL, for at most `passes` passes. Returns whether the run is over."""
         return tick.run(self.state, self.machine, self.bank.state, self._ring.state, passes)
@@ -171,6 +187,7 @@ class TickLoop:
         others = [np.asarray(array) for array in self.state if array is not self.state.journal]
         realtime.touch(private, write=True)
         realtime.touch([*others, *queues], write=False)
+        realtime.map_c_libraries()
         if self.settings.lock_memory and self.handle.paced:
             realtime.lock_memory(grant, [*private, *others], queues)
         keeps_awake = self.settings.keep_awake and self.handle.paced

@@ -129,6 +129,8 @@ class ExecutiveProcess:
                 self._grant.notes.append(
                     f"with so long a spin, real-time throttling will stall the tick for {stall:g} ms"
                 )
+            if self._handle.paced:
+                self._loop.warm_up()
         finally:
             self._claimed.set()
         self._loop.run()

@@ -90,6 +90,8 @@ class Program:
             if native.foreign
         ]
         self.has_foreign_code = bool(foreign)
+        self.calls_out = bool(calls or links)
+        """Its traced code calls Python or a foreign model."""
         self._setup = RunnerSetup(self.context, self.regions, tasks, threads, calls, assembly.handles, natives, foreign)
         self._plan, self._image = plan, image
         self._runners: dict[int, ModelRunner] = {}

@@ -21,6 +21,7 @@ WAKE_LATENCY = Path("/dev/cpu_dma_latency")
 _PR_SET_NAME, _PR_SET_TIMERSLACK = 15, 29
 _MCL_CURRENT, _MCL_FUTURE, _MCL_ONFAULT = 1, 2, 4
 _CAP_IPC_LOCK = 14
+_MADV_POPULATE_READ = 22  # since Linux 5.14
 
 
 @dataclass
@@ -126,3 +127,13 @@ def touch(buffers: Iterable[NDArray[Any]], *, write: bool) -> None:
                 pages[:] = pages.copy()
             else:
                 pages.sum()
+
+
+def map_c_libraries() -> None:
+    """Map every page of the C and maths libraries, or a forked child takes a fault at its first call of a function."""
+    libc = ctypes.CDLL(None)
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/self/maps").read_bytes().splitlines():
+            if line.rpartition(b"/")[2].startswith((b"libc.so", b"libm.so")):
+                start, end = (int(address, 16) for address in line.split()[0].split(b"-"))
+                libc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), _MADV_POPULATE_READ)
