@@ -131,7 +131,7 @@ def _robots(document: Table) -> Iterator[tuple[tuple[str, ...], Table, Path]]:
     tables = [(("plant",), document.get("plant")), *((("robot", name), t) for name, t in _subtables(document, "robot"))]
     for keys, table in tables:
         if isinstance(table, Table) and isinstance(table.get("description"), str):
-            yield keys, table, (table.folder("description") / table["description"].replace("\\", "/")).resolve()
+            yield keys, table, RobotFileSettings.from_table(table.only("description")).description.resolve()
 
 
 def _replaced(table: Table, keys: Sequence[str], new: Table) -> Table:
@@ -172,12 +172,15 @@ def untrusted(what: str, place: Place) -> ConfigError:
 
 
 def _refuse_code(document: Table, root: Path) -> None:
+    """Refuse a rig that would run code of its own, or write a file, when it is built or replayed."""
     for kind, key in (("model", "type"), ("device", "driver")):
         for _, table in _subtables(document, kind):
             if ":" in str(table.get(key)):
                 raise untrusted(f'"{table[key]}" is Python code', table.place(key))
             if kind == "model" and str(table.get(key)) in FOREIGN_TYPES:
                 raise untrusted(f'a model of type "{table[key]}" is a program', table.place(key))
+    for kind in document:
+        for _, table in _subtables(document, kind):
             if "debug_file" in table:
                 raise untrusted("this writes to a file", table.place("debug_file"))
     for _, table, file in _robots(document):

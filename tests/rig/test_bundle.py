@@ -9,7 +9,9 @@ import zipfile
 import pytest
 
 import rtsim
+from rtsim.params.kinds import File
 from rtsim.rig.rig import inspect_rig
+from rtsim.rig.schema import json_schema
 from rtsim.rig.snapshot import Snapshot, write_bundle
 from rtsim.support import cache
 from tests.rig.files import LAG, PENDULUM, SIMULATED
@@ -110,6 +112,45 @@ def test_code_in_a_snapshot_runs_only_when_it_is_trusted(tmp_path):
     macros = Snapshot("/a/rig.toml", {"/a/rig.toml": SIMULATED.encode(), "/a/pendulum.urdf": XACRO.encode()})
     with pytest.raises(rtsim.ConfigError, match="xacro file can hold Python"):
         rtsim.Rig.from_snapshot(macros)
+
+
+@pytest.mark.parametrize("table", ["imu.tip", "motor.hinge", "model.one"])
+def test_a_snapshot_writes_no_file_unless_it_is_trusted(tmp_path, table):
+    files = {"/a/pendulum.urdf": PENDULUM, "/a/base.toml": SIMULATED + '[model.one]\ntype = "Constant"\nvalue = 1\n'}
+    files["/a/rig.toml"] = f'include = "base.toml"\n[{table}]\ndebug = true\ndebug_file = "{tmp_path}/written"\n'
+    snapshot = Snapshot("/a/rig.toml", {name: text.encode() for name, text in files.items()})
+    with pytest.raises(rtsim.ConfigError, match=f"{table}.debug_file.*writes to a file.*--trust"):
+        rtsim.Rig.from_snapshot(snapshot)
+    if table == "motor.hinge":
+        rtsim.Simulator(rtsim.Rig.from_snapshot(snapshot, trusted=True)).advance_to(0.002)
+        assert json.loads((tmp_path / "written").read_text().splitlines()[0])["model"] == table
+
+
+def test_the_robot_file_that_is_judged_is_the_one_that_would_be_read(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "pendulum.urdf").write_text(XACRO)
+    files = {"/a/rig.toml": SIMULATED.replace("pendulum.urdf", "~/pendulum.urdf").encode()}
+    with pytest.raises(rtsim.ConfigError, match="xacro file can hold Python"):
+        rtsim.Rig.from_snapshot(Snapshot("/a/rig.toml", files))
+
+
+def test_each_key_that_names_a_file_has_been_judged():
+    """`snapshot._refuse_code` must refuse a new key whose file is run or written when a rig is built or replayed."""
+
+    def file_keys(schema, key=None):
+        if isinstance(schema, dict):
+            if key != "properties" and File().expected() in str(schema.get("description")):
+                yield key
+            for name, inner in schema.items():
+                yield from file_keys(inner, name)
+        elif isinstance(schema, list):
+            for inner in schema:
+                yield from file_keys(inner, key)
+
+    refused = {"debug_file", "description", "library"}
+    only_read = {"eds", "endpoints", "file", "hardware", "key", "mesh_root", "search"}  # an FMU is refused by its type
+    only_for_a_run = {"directory", "socket"}
+    assert set(file_keys(json_schema())) == refused | only_read | only_for_a_run
 
 
 def marking_bundle(tmp_path, tables):

@@ -180,7 +180,10 @@ class _Walk:
         if isinstance(declared, property) and is_users_code(declared.fget):
             self.called.append((declared.fget, owner))
             return _UNKNOWN
-        return getattr(owner, name, _UNKNOWN)
+        try:
+            return getattr(owner, name)
+        except Exception:  # a property may have no value for this model, on a branch that the method never takes
+            return _UNKNOWN
 
     def _stored(self, step: dis.Instruction, owner: Any) -> str | None:
         operation, name, chain = step.opname, step.argval, self.chains.get(self.start, [])
