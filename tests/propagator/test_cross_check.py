@@ -127,10 +127,26 @@ def test_rounding_and_the_stated_differences_accuse_no_model():
     assert str(build_program(Context(Awkward())).report[0]) == "Awkward: compiled"
 
 
+def test_a_sum_of_comparisons_counts_and_warns_at_every_start_that_numpy_differs():
+    for _ in range(2):
+        with pytest.warns(RigWarning, match="adds two comparisons in its y"):
+            sim = Simulator(model(lambda self, c: (c.u[0] > 0) + (c.u[1] > 0)), {"u": [1, 1]})
+        assert sim["y"] == 2
+
+
+def test_the_ways_out_of_that_warning_draw_none():
+    def plainly(self, c):
+        a, b = c.u
+        return [(a > 0) | (b > 0), int(a > 0) + int(b > 0), 1.0 * (a > 0) + (b > 0), np.sum(c.u > 0)]
+
+    sim = Simulator(model(plainly), {"u": [1, 1]})
+    assert sim.program.warnings == [] and list(sim["y"]) == [1, 2, 2, 2]
+
+
 def test_the_check_is_made_only_when_a_model_is_first_compiled(tmp_path, monkeypatch):
     system, runs, run = model(lambda self, c: 3 * c.u), [], cross_check._ModelCheck.run
     monkeypatch.setenv("RTSIM_CACHE", str(tmp_path))
-    monkeypatch.setattr(cross_check._ModelCheck, "run", lambda self: runs.append(run(self)))
+    monkeypatch.setattr(cross_check._ModelCheck, "run", lambda self: runs.append(self) or run(self))
     build_program(system), build_program(system)
     assert len(runs) == 1
 

@@ -6,10 +6,10 @@ a value for its type. It must not accuse a sound model, so a difference counts o
 
 from __future__ import annotations
 
+import json
 import linecache
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -43,6 +43,7 @@ _NUDGE = 1e-10
 def check_once(tick: Tracing, code_names: Collection[str]) -> None:
     """Raise Disagreement for a user's model that its traced form does not match.
 
+    A sum of comparisons is compiled as a count by design, so that difference is only noted in the model's placement.
     A pass is remembered in the cache, under the models' source and `code_names`, which tell the compiled code.
     """
     leaves = [leaf for leaf, how in tick.placements.of.items() if leaf.is_users and how.kind == "traced"]
@@ -50,11 +51,12 @@ def check_once(tick: Tracing, code_names: Collection[str]) -> None:
         return
     files = sorted({place_of(function).file or "" for leaf in leaves for function in leaf.members.functions()})
     texts = ["".join(linecache.updatecache(file)) for file in files if file]
-    entry = cache.digest(*code_names, *texts) + ".checked"
-    if not all(texts) or cache.load(entry) is None:
-        for leaf in leaves:
-            _ModelCheck(tick, leaf).run()
-        cache.save(entry, b"")
+    entry = cache.digest(*code_names, *texts, *(type(leaf.system).__qualname__ for leaf in leaves)) + ".checked.json"
+    if not all(texts) or (notes := cache.load(entry)) is None:
+        notes = json.dumps([_ModelCheck(tick, leaf).run() for leaf in leaves]).encode()
+        cache.save(entry, notes)
+    for leaf, member in zip(leaves, json.loads(notes), strict=True):
+        tick.placements.of[leaf].adds_comparisons = member
 
 
 class _Alone(Tracing):
@@ -104,14 +106,20 @@ class _ModelCheck:
             with suppress(Untraceable, ConfigError):  # Then the tick does not use it either.
                 self._results.append((member, self._traced.settle(self._result(self._traced, member))))
 
-    def run(self) -> None:
+    def run(self) -> str:
+        """Raise Disagreement, or return the name of a member that differs only by adding comparisons, or ""."""
+        adds_comparisons = ""
         for mem in self._points():
             for member, traced in self._results:
                 if difference := self._difference(member, traced, mem):
                     found: Any = member.port if isinstance(member, PortRef) else member
+                    if _adds_true_comparisons(traced, mem):
+                        adds_comparisons = found.name
+                        continue
                     actual, expected = difference
                     reason = f"compiled, its {found.name} would give {actual:.7g} where Python gives {expected:.7g}"
                     raise Disagreement(self._leaf, found.name, reason, place_of(found.function))
+        return adds_comparisons
 
     def _result(self, evaluation: Evaluation, member: Member) -> Any:
         """All that an output or an event gives, as one vector."""
@@ -155,7 +163,7 @@ class _ModelCheck:
             actual, expected = (np.resize(each, max(len(actual), len(expected))) for each in (actual, expected))
         gaps = np.nan_to_num(abs(actual - expected), nan=np.inf)
         wrong = gaps > _TOLERANCE * (abs(expected) + _TOLERANCE * max(abs(expected).max(), abs(mem).max()))
-        if not wrong.any() or self._differs_by_design(traced, mem):
+        if not wrong.any() or self._searches_out_of_order(mem):
             return None
         rng = np.random.default_rng(1)
         for nudge in (0.0, _NUDGE, -_NUDGE, _NUDGE * rng.normal(size=len(mem)), _NUDGE * rng.normal(size=len(mem))):
@@ -173,10 +181,12 @@ class _ModelCheck:
             free[region.slots] = region.form.cast not in (int, bool) and not region.found.port.length
         return free
 
-    def _differs_by_design(self, traced: Any, mem: Any) -> bool:
-        """Whether two true comparisons are added, which NumPy takes as `or`, or a search is in a list out of order."""
-        at_point = partial(evaluate, mem=mem)
-        sums = [node for node in cone(traced) if node.op == "add" and all(arg.op in TRUTH_VALUED for arg in node.args)]
-        return 2.0 in at_point(sums) or any(
-            (np.diff(at_point(knots)) < 0).any() for knots in self._traced.graph.searched
-        )
+    def _searches_out_of_order(self, mem: Any) -> bool:
+        """Whether a list that is searched is out of order at this point, where NumPy promises no result."""
+        return any((np.diff(evaluate(knots, mem)) < 0).any() for knots in self._traced.graph.searched)
+
+
+def _adds_true_comparisons(traced: Any, mem: Any) -> bool:
+    """Whether two true comparisons are added at this point, which NumPy takes as `or`."""
+    sums = [node for node in cone(traced) if node.op == "add" and all(arg.op in TRUTH_VALUED for arg in node.args)]
+    return 2.0 in evaluate(sums, mem)

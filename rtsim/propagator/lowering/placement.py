@@ -43,6 +43,8 @@ class Placement:
 
     disagreed: bool = False
     """It runs as Python because its compiled form gave other results."""
+    adds_comparisons: str = ""
+    """A method whose result differs from NumPy's because a sum of comparisons counts them."""
 
     def traced_in_tick(self, action: Action) -> bool:
         """Whether the tick's generated code runs an event, or calls Python to."""
@@ -138,11 +140,17 @@ class Placements:
         return found
 
     def warnings(self) -> list[str]:
-        """A sentence for each model that is late although nothing asked for that, or that failed its check."""
+        """A sentence for each model that is late although nothing asked for that, or that differs from Python."""
         sentences = []
         for leaf, placement in self.of.items():
             asked = leaf.system.python == "beside" or _is_task(leaf)
             where = f"{placement.place}: " if placement.place.file else ""
+            if placement.adds_comparisons:
+                sentences.append(
+                    f"{placement.name} adds two comparisons in its {placement.adds_comparisons}, which is 2 in "
+                    "compiled code where NumPy gives True; write `(a > 0) | (b > 0)` for either, or "
+                    "`int(a > 0) + int(b > 0)` to count"
+                )
             if placement.delay_ns and not asked:
                 sentences.append(
                     f"{placement.name} runs as a Python model beside the loop, so its outputs are one period "
