@@ -300,14 +300,11 @@ EXPORT Status fmi2DeSerializeFMUstate(Instance *instance, const char bytes[], si
     SavedState *read;
     if (allocate_state(instance, &read)) return ERROR;
     const size_t identity = offsetof(SavedState, checksum);
-    const char *problem = NULL;
-    if (size < identity || memcmp(bytes, read, identity))
-        problem = "was not saved by this FMU";
-    else if (size < sizeof *read || checksum_of(memcpy(read, bytes, sizeof *read)) != read->checksum)
-        problem = "is damaged";
-    if (problem) {
+    const int is_ours = size >= identity && !memcmp(bytes, read, identity), is_whole = size >= sizeof *read;
+    if (is_whole) memcpy(read, bytes, sizeof *read);
+    if (!is_ours || !is_whole || checksum_of(read) != read->checksum) {
         free(read);
-        return refuse(instance, "the serialised state %s", problem);
+        return refuse(instance, "the serialised state %s", is_ours ? "is damaged" : "was not saved by this FMU");
     }
     *saved = read;
     return OK;

@@ -3,6 +3,7 @@
 
 #include <cpuid.h>
 #include <math.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>

@@ -113,7 +113,7 @@ def _inputs(rig: Rig, mem: Floats, name: str) -> list[ExportedVariable]:
         raise ConfigError(f"the rules for {name} cannot be checked inside an FMU; give it in the rig file")
     if whole == name:
         return variables if len(variables) > 1 else [replace(variables[0], name=name)]
-    if not (element := find_signal(name, {whole: _signal_of(rig, region)})):
+    if not (element := find_signal(name, {whole: _signal_of(region)})):
         raise ConfigError(f"{whole} has no such element; {suggest(name, (each.name for each in variables))}")
     return [replace(variables[element.column], name=name)]
 
@@ -123,7 +123,7 @@ def _settable(rig: Rig, mem: Floats, region: Region) -> list[ExportedVariable]:
     found, starts = region.found, mem[region.slots]
     if not (bounds := accepted_range(rig.program, region, starts)):
         return []
-    signal = _signal_of(rig, region)
+    signal = _signal_of(region)
     kind: FmiType = _TYPES.get(region.form.cast, "Real")
     declared = found.leaf.system.params().get(found.port.name) if found.kind == "parameter" else None
     unit, description = signal.unit if kind == "Real" else "", declared.description if declared else ""
@@ -133,7 +133,7 @@ def _settable(rig: Rig, mem: Floats, region: Region) -> list[ExportedVariable]:
     ]
 
 
-def _signal_of(rig: Rig, region: Region) -> Signal:
+def _signal_of(region: Region) -> Signal:
     """The name, unit and labels of what can be set. A motor knows whether its joint turns or slides."""
     found, unit = region.found, region.found.port.unit
     if isinstance(found.leaf.system, Motor) and "|" in unit:
