@@ -124,10 +124,13 @@ def mode_rate(inertia: float, stiffness: float, damping: float) -> float:
     return decay + math.sqrt(decay**2 - square) if decay**2 > square else math.sqrt(square)
 
 
-def too_fast(rate: float, step_s: float, what: str, way_out: str, place: Place) -> list[Problem]:
-    """A warning if the integrator's step cannot follow a mode of this rate, in 1/s."""
-    if rate * step_s <= STABLE_RATE_STEP:
+def too_fast(rate: float, step_s: float, what: str, way_out: str, place: Place, least_times: int = 1) -> list[Problem]:
+    """A warning if the integrator's step cannot follow a mode of this rate, in 1/s.
+
+    It judges for RK4. `least_times` is how many times as many substeps a less stable integrator needs.
+    """
+    times = max(math.ceil(rate * step_s / STABLE_RATE_STEP), least_times)
+    if times == 1:
         return []
-    times = math.ceil(rate * step_s / STABLE_RATE_STEP)
     cause = f"{what} acts in {1e3 / rate:.3g} ms, too fast for a step of {1e3 * step_s:.3g} ms"
     return [Problem(f"{cause}; {way_out}, or take {times} times as many substeps", place)]

@@ -157,21 +157,28 @@ class Motor(GearedMotor):
         return {name: value for name, value in states.items() if name != "stretch" or self._grip}
 
     def warnings(self, step_s: float) -> list[Problem]:
-        modes = []
+        found = self._fit_warnings()
         if self.speed_limit and self.effort_limit:
-            rate = self.effort_limit / (self.speed_limit_band or 0.1 * self.speed_limit) / self._moved_inertia
-            modes.append((rate, "the speed limit", "widen speed_limit_band, or give an armature", "speed_limit"))
+            damping = self.effort_limit / (self.speed_limit_band or 0.1 * self.speed_limit)
+            way_out = "widen speed_limit_band, or give an armature"
+            found += self._too_fast(0.0, damping, step_s, "the speed limit", way_out, self.place("speed_limit"))
         if self.mode in ("velocity", "position") or self.safe_action == "hold":
             stiffness, damping, _ = self._gains(self)
-            key = "velocity_gain" if self.given("velocity_gain") else "bandwidth"
-            modes.append((mode_rate(self._moved_inertia, stiffness, damping), "the servo", "lower its gains", key))
-        found = (too_fast(rate, step_s, what, way_out, self.place(key)) for rate, what, way_out, key in modes)
-        return [*self._fit_warnings(), *(problem for problems in found for problem in problems)]
+            place = self.place("velocity_gain" if self.given("velocity_gain") else "bandwidth")
+            found += self._too_fast(stiffness, damping, step_s, "the servo", "lower its gains", place)
+        return found
 
     def impedance_warnings(self, kp: float, kd: float, step_s: float, place: Place) -> list[Problem]:
         """What to warn of for the gains of an impedance command, where those are known before the run."""
-        rate = mode_rate(self._moved_inertia, kp, kd)
-        return too_fast(rate, step_s, "the impedance", "lower kp and kd, give the motor its armature", place)
+        return self._too_fast(kp, kd, step_s, "the impedance", "lower kp and kd, give the motor its armature", place)
+
+    def _too_fast(
+        self, stiffness: float, damping: float, step_s: float, what: str, way_out: str, place: Place
+    ) -> list[Problem]:
+        """A warning if the rig's own integrator cannot follow these gains. An effort limit hides that, as a chatter."""
+        stepping, inertia = self.step_fit.stepping, self._moved_inertia
+        times = stepping.substeps_for(inertia, stiffness, damping) if stepping else 1
+        return too_fast(mode_rate(inertia, stiffness, damping), step_s, what, way_out, place, times)
 
     def check_gains(self, c: View) -> None:
         """End the run at gains that the step cannot follow. An effort limit would hide that, as a chatter."""

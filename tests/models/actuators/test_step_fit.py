@@ -90,3 +90,12 @@ def test_a_value_that_would_diverge_cannot_be_set_in_a_run():
     sim.set("motor.m.backlash_stiffness", 2000)
     with pytest.raises(rtsim.ConfigError, match="too fast for the step"):
         sim.set("motor.m.backlash_stiffness", 1e7)
+
+
+@pytest.mark.parametrize("integrator", INTEGRATORS)
+def test_a_servo_draws_a_warning_on_just_those_integrators_on_which_it_chatters(integrator):
+    """Its rate of decay times the step is 2.2, which RK4 follows and Euler's method does not."""
+    rig = driven(1e-3, {"mode": "velocity", "velocity_gain": 2.2, "effort_limit": 1, "command": 0.1}, integrator)
+    chatters = np.ptp(rtsim.Simulator(rig).advance_to(0.2, record=V)[V][-20:]) > 0.1
+    warned = any("too fast for a step" in str(warning) for warning in rig.warnings)
+    assert warned == chatters == (integrator != "rk4")
