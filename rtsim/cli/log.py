@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 Logs = Annotated[list[Path], typer.Argument(metavar="LOG...", help="A log, or several files of one run.")]
 Output = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Its ending chooses the format.")]
+NewLog = Annotated[Path, typer.Option("--output", "-o", metavar="F.mcap", help="It must not exist yet.")]
 Signals = Annotated[
     list[str] | None,
     typer.Option("--signal", "-s", metavar="PATTERN", help="A name, a table or a pattern; may be repeated."),
@@ -162,7 +163,7 @@ def plot(
 @app.command()
 def cut(
     logs: Logs,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="F.mcap", help="It must not exist yet.")],
+    output: NewLog,
     start: Start = None,
     end: End = None,
     align: Align = None,
@@ -200,7 +201,7 @@ def movie(
 
 
 @app.command()
-def recover(log: Annotated[Path, typer.Argument(help="It is left as it is.")], output: Output) -> None:
+def recover(log: Annotated[Path, typer.Argument(help="It is left as it is.")], output: NewLog) -> None:
     """Copy what is sound in a cut or damaged log into a finished one."""
     from rtsim.telemetry.log import recover
     from rtsim.telemetry.log.reader import Log

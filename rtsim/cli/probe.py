@@ -29,7 +29,11 @@ def probe(
     data_bitrate: Annotated[int | None, typer.Option(help="Ask in CAN FD too; on an fdcanusb, 5000000.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
-    """Find the protocol and baud rate on a port, or the nodes on a CAN bus. Nothing is sent that could move a motor."""
+    """Find the protocol and baud rate on a port, or the nodes on a CAN bus.
+
+    Only queries are sent. But a controller that takes any byte as a command, as a RoboClaw in simple serial mode does,
+    could move its motor: cut its motor power first.
+    """
     from rich.console import Console
     from rich.text import Text
 

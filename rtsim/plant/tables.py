@@ -214,7 +214,7 @@ class ContactSettings(Parameterized):
         "N*s/m", non_negative=True, default=None, description="Of each point; else one that suits its body."
     )
     meshes = Param.choice(
-        "box", "hull", default="box", description="A mesh is its box's corners or its hull's vertices."
+        "box", "hull", default="box", description='A mesh touches as its box or its hull. Left out on MuJoCo: "hull".'
     )
     ground = Param.boolean(default=True, description="Whether there is a ground plane.")
     ground_frame = Param.reference(

@@ -22,6 +22,14 @@ from rtsim.systems import System
 Schema = dict[str, Any]
 Classes = dict[str, type[Parameterized]]
 
+_SUMMARIES: dict[type[Parameterized], str] = {
+    System: "A model of your own also takes [`task`](models.md#networks-and-slow-models).",
+    DeviceTable: "Every device has these keys. Its driver's section adds more, and may change a default.",
+    Driver: "A device on a serial port or a plain socket also has these keys.",
+    CanDriver: "A device on a [CAN bus](can.md) also has this key.",
+}
+"""For base classes, whose docstrings speak to those who write a subclass."""
+
 
 def _drivers() -> Classes:
     return {name: find_driver(name) for name in driver_names()}
@@ -74,7 +82,7 @@ def _section(title: str, cls: type[Parameterized], *described: type[Parameterize
     shared = {key_of(n) for base in described for n, param in base.params().items() if cls.params().get(n) is param}
     head, rule, *rows = markdown_table(cls).splitlines()
     rows = [row for row in rows if row.split("`")[1].split(".")[0] not in shared]
-    summary = inspect.cleandoc(cls.__doc__ or "").partition("\n\n")[0]
+    summary = _SUMMARIES.get(cls) or inspect.cleandoc(cls.__doc__ or "").partition("\n\n")[0]
     yield f"### {title}\n\n{summary}\n" + ("\n" + "\n".join([head, rule, *rows]) + "\n" if rows else "")
 
 

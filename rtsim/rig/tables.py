@@ -176,7 +176,7 @@ class Trip(Switch):
 
 
 class Safety(Parameterized):
-    """The rig file's `[safety]` table."""
+    """Which devices the gate watches."""
 
     watch = Param.list(
         Param.reference("device"),
