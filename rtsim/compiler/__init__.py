@@ -9,19 +9,23 @@ from rtsim.compiler import overloads, products
 from rtsim.compiler.arrays import SymArray, array, is_traced, load_array, symbolic
 from rtsim.compiler.branches import explore, path_condition
 from rtsim.compiler.derivatives import jacobian
-from rtsim.compiler.emit import Store
 from rtsim.compiler.errors import TraceError, no_refusal_ignored, user_place
 from rtsim.compiler.graph import Graph, LookupTable, Sym, Value, guarded
+from rtsim.compiler.instructions import NotInLanes
 from rtsim.compiler.machine_code import MachineCode, compile_functions
 from rtsim.compiler.rewrite import cone, evaluate, operation_count, substitute
 from rtsim.compiler.scalars import normal, uniform
+from rtsim.compiler.stages import Stages
 from rtsim.compiler.stand_ins import stand_ins
+from rtsim.compiler.stores import Store
 from rtsim.compiler.to_sympy import to_sympy
 
 __all__ = [
     "Graph",
     "LookupTable",
     "MachineCode",
+    "NotInLanes",
+    "Stages",
     "Store",
     "Sym",
     "SymArray",

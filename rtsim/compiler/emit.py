@@ -1,214 +1,112 @@
-"""Traced functions to an LLVM module, as text.
-
-A function is `void name(double *mem)`. Every load sees memory as it was on entry, so a store to a slot that the
-function also reads waits in scratch until the end. LLVM compiles one huge function in superlinear time, so each is cut
-into parts of a bounded size, and scratch, on the stack, also carries values from part to part. The steps in a branch
-are parts of their own, which the part around them calls.
-"""
+"""Traced functions to an LLVM module, as text. A function is `void name(double *mem)`."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import reduce
+from typing import Any
 
-from rtsim.compiler.graph import Sym
-from rtsim.compiler.instructions import IN_SCRATCH, FunctionBody, LlvmModule, RoundBody, SharedBody, result_slots
-from rtsim.compiler.primitives import clamp_index
-from rtsim.compiler.repeats import Pattern, find_repeats
-from rtsim.compiler.rewrite import LEAVES, cone, unguarded
-from rtsim.compiler.schedule import Assignment, Branch, Step, TangledBranches, makes, needs, schedule
-
-PART_OPERATIONS = 700
-_ARGUMENTS = "ptr noalias %mem, ptr noalias %scratch"
-
-Part = Sequence[Step] | Pattern
+from rtsim.compiler.fusing import fused
+from rtsim.compiler.instructions import FunctionBody, LlvmModule
+from rtsim.compiler.lanes import Lanes, vector_of
+from rtsim.compiler.parts import Plan, PlannedFunction, emit_parts, lay_out_scratch
+from rtsim.compiler.rewrite import with_selects
+from rtsim.compiler.schedule import LANES, TangledBranches, schedule
+from rtsim.compiler.stages import Stages, guesses, set_steady_aside, split
+from rtsim.compiler.stores import Store, values_of, with_values
 
 
-class Store(NamedTuple):
-    """One assignment to memory: `mem[slot] = value`.
-
-    With an index it is `mem[slot + index] = value`, and the index is kept inside `size` slots.
-    """
-
-    slot: int
-    value: Any
-    index: Any = None
-    size: int = 1
-
-
-def _split(stores: Sequence[Store]) -> tuple[list[Store], list[Store]]:
-    """The stores that can be made as soon as their value is known, and those that must wait for the last load."""
-    fixed: dict[int, Store] = {}
-    indexed = []
-    for store in stores:
-        if type(store.index) is Sym:
-            indexed.append(store)
-        else:
-            slot = int(store.slot) + (0 if store.index is None else clamp_index(float(store.index), store.size))
-            fixed[slot] = Store(slot, store.value)
-    read: set[int] = set()
-    nodes = cone([[store.value, store.index] for store in stores])
-    for node in nodes:
-        if node.op == "load":
-            read.add(node.data)
-        elif node.op == "gather":
-            read.update(range(node.data[0], sum(node.data)))
-    late = [store for slot, store in fixed.items() if slot in read]
-    return [store for slot, store in fixed.items() if slot not in read], late + indexed
-
-
-def _straight(steps: Sequence[Step]) -> list[Sequence[Step]]:
-    count = -(-len(steps) // PART_OPERATIONS)
-    return [steps[len(steps) * i // count : len(steps) * (i + 1) // count] for i in range(count)]
-
-
-def _parts(steps: Sequence[Step]) -> Iterator[Part]:
-    done = 0
-    for repeat in find_repeats(steps):
-        yield from _straight(steps[done : repeat.start])
-        yield Pattern([steps[at : at + repeat.length] for at in range(repeat.start, repeat.stop, repeat.length)])
-        done = repeat.stop
-    yield from _straight(steps[done:])
-
-
-class _Plan:
-    """A function's parts, those of its branches, and the slots of memory that they store to as they go."""
-
-    def __init__(self, steps: Sequence[Step]) -> None:
-        self.parts = list(_parts(steps))
-        self.inside: dict[Branch, list[Part]] = {}
-        self.all_parts = list(self._with_inner(self.parts))
-        self.straight = [step for part in self.all_parts if not isinstance(part, Pattern) for step in part]
-        self.targets: dict[int, list[int]] = defaultdict(list)
-        """By the id of the node that is stored."""
-
-    def _with_inner(self, parts: Sequence[Part]) -> Iterator[Part]:
-        for part in parts:
-            yield part
-            for step in () if isinstance(part, Pattern) else part:
-                if isinstance(step, Branch):
-                    self.inside[step] = list(_parts(step.steps))
-                    yield from self._with_inner(self.inside[step])
-
-
-def _assigned(step: Step) -> Sequence[Sym]:
-    """The nodes that a step gives a value."""
-    return (step.guard,) if isinstance(step, Assignment) else makes(step)
-
-
-def _lay_out_scratch(parts: Sequence[Part], waiting: Sequence[Sym]) -> tuple[dict[int, int], int]:
-    """The slot of each node that must outlive its part, by its id, and the number of slots."""
-    wanted = {node.id: node for node in waiting}
-    for part in parts:
-        if isinstance(part, Pattern):
-            wanted.update((node.id, node) for node in part.fetched())
-        else:
-            local = {node.id for step in part for node in makes(step)}
-            wanted.update((arg.id, arg) for step in part for arg in needs(step) if arg.id not in local)
-    slots, size = {}, 0
-    for part in parts:
-        if isinstance(part, Pattern):  # round by round, so that the slots of one copy are evenly spaced
-            columns = [nodes for nodes in part.made() if any(node.id in wanted for node in nodes)]
-            kept = [node for row in zip(*columns, strict=True) for node in row]
-        else:
-            kept = [node for step in part for node in _assigned(step) if node.id in wanted or node.op in IN_SCRATCH]
-        for node in kept:
-            if node.id in slots:  # a guarded value is assigned twice
-                continue
-            slots[node.id] = size
-            size += result_slots(node) + len(node.args) if node.op in IN_SCRATCH else 1
-    slots |= {node.id: slots[node.args[0].id] + node.data for node in wanted.values() if node.op == "row"}
-    return slots, size
-
-
-def _emit_rounds(top: FunctionBody, name: str, pattern: Pattern) -> None:
-    body = RoundBody(top.module, top.slots, pattern)
-    for step in pattern.steps:
-        body.compute(step)
-        for node in makes(step):
-            body.keep(node, node)
-    body.define(f'internal void @"{name}"({_ARGUMENTS}, ptr noalias %row, i64 %round)')
-    rows = top.module.words(name, [word for row in zip(*body.columns, strict=True) for word in row])
-    for number in range(pattern.count):
-        row = top.at(rows, number * len(body.columns))
-        top.lines.append(f'call void @"{name}"(ptr %mem, ptr %scratch, ptr {row}, i64 {number})')
-
-
-def _emit_steps(body: FunctionBody, name: str, steps: Sequence[Step], plan: _Plan) -> None:
-    for number, step in enumerate(steps):
-        if isinstance(step, Branch):
-            with body.only_if(step.condition):
-                _emit_parts(body, f"{name}.{number}", plan.inside[step], plan, in_branch=True)
-            continue
-        if not isinstance(step, Assignment):
-            body.compute(step)
-        for node in _assigned(step):
-            value = step.value if isinstance(step, Assignment) else node
-            body.keep(node, value)
-            for slot in plan.targets.get(node.id, ()):
-                body.store("%mem", slot, body.number(value))
-
-
-def _emit_shared(top: FunctionBody, name: str, steps: Sequence[Step], plan: _Plan) -> None:
-    body = SharedBody(top.module, top.slots)
-    _emit_steps(body, name, steps, plan)
-    shared = top.module.shared.setdefault("\n".join(body.lines), name)
-    if shared == name:
-        body.define(f'internal void @"{name}"({_ARGUMENTS}, ptr noalias %row)')
-    top.lines.append(f'call void @"{shared}"(ptr %mem, ptr %scratch, ptr {top.module.words(name, body.row)})')
-
-
-def _emit_straight(top: FunctionBody, name: str, steps: Sequence[Step], plan: _Plan) -> None:
-    body = FunctionBody(top.module, top.slots)
-    _emit_steps(body, name, steps, plan)
-    body.define(f'internal void @"{name}"({_ARGUMENTS})')
-    top.lines.append(f'call void @"{name}"(ptr %mem, ptr %scratch)')
-
-
-def _emit_parts(top: FunctionBody, name: str, parts: Sequence[Part], plan: _Plan, in_branch: bool = False) -> None:
-    for number, part in enumerate(parts):
-        if isinstance(part, Pattern):
-            _emit_rounds(top, f"{name}.{number}", part)
-        elif in_branch and not any(isinstance(step, Branch) for step in part):
-            _emit_shared(top, f"{name}.{number}", part, plan)
-        else:
-            _emit_straight(top, f"{name}.{number}", part, plan)
-
-
-def _emit_function(module: LlvmModule, name: str, stores: Sequence[Store], vector_trigonometry: bool) -> None:
-    early, last = _split(stores)
-    try:
-        plan = _Plan(schedule([[store.value, store.index] for store in early + last], vector_trigonometry))
-    except TangledBranches:
-        plain = unguarded([[store.value, store.index] for store in stores])
-        stores = [store._replace(value=value, index=index) for store, (value, index) in zip(stores, plain, strict=True)]
-        return _emit_function(module, name, stores, vector_trigonometry)
-    straight, rest = {node.id for step in plan.straight for node in _assigned(step)}, []
-    for store in early:
-        if type(store.value) is Sym and store.value.id in straight:
-            plan.targets[store.value.id].append(store.slot)
-        else:
-            rest.append(store)
-    waiting = [value for store in rest + last for value in (store.value, store.index) if type(value) is Sym]
-    slots, size = _lay_out_scratch(plan.all_parts, waiting)
-
-    top = FunctionBody(module, slots)
-    top.lines.append(f"%scratch = alloca double, i64 {max(size, 1)}")
-    _emit_parts(top, name, plan.parts, plan)
-    for store in rest:
-        top.store("%mem", store.slot, top.number(store.value))
-    for value in [value for store in last for value in (store.value, store.index)]:
-        if type(value) is Sym and value.op in LEAVES:
-            top.number(value)  # read before any late store changes it
-    for store in last:
-        offset = 0 if store.index is None else top.index(top.number(store.index), store.size)
-        top.store(top.at("%mem", store.slot), offset, top.number(store.value))
-    top.define(f'void @"{name}"(ptr %mem)')
-
-
-def emit_module(functions: Mapping[str, Sequence[Store]], vector_trigonometry: bool) -> str:
-    module = LlvmModule()
+def emit_module(
+    functions: Mapping[str, Sequence[Store]], has_fma: bool, lanes: int = 1, stages: Mapping[str, Stages] | None = None
+) -> str:
+    """`stages` names the functions that RK4 calls as its derivative."""
+    emitter = _Emitter(has_fma, lanes)
     for name, stores in functions.items():
-        _emit_function(module, name, stores, vector_trigonometry)
-    return "\n".join([*module.definitions, *sorted(module.declarations)])
+        emitter.add(name, stores, (stages or {}).get(name))
+    return "\n".join([*emitter.module.definitions, *sorted(emitter.module.declarations)])
+
+
+def _rewritten(stores: Sequence[Store], rewrite: Callable[..., Any], *options: Any) -> list[Store]:
+    return with_values(stores, rewrite(values_of(stores), *options))
+
+
+class _Emitter:
+    """Each function is planned before any of it is emitted, so one that cannot be scheduled leaves nothing behind."""
+
+    def __init__(self, has_fma: bool, lanes: int) -> None:
+        self.module, self._has_fma, self._lanes = LlvmModule(), has_fma, lanes
+
+    def add(self, name: str, stores: Sequence[Store], stages: Stages | None) -> None:
+        """Emit a function in the fastest form that can be scheduled. All forms give the same bits."""
+        if self._has_fma:
+            stores = _rewritten(stores, fused)
+        if self._lanes == 1:
+            with suppress(TangledBranches):
+                if not (stages and self._in_stages(name, stores, stages)):
+                    self._whole(name, self._planned(stores))
+                return
+        try:
+            self._whole(name, self._planned(_rewritten(stores, with_selects, True) if self._lanes > 1 else stores))
+        except TangledBranches:
+            self._whole(name, self._planned(_rewritten(stores, with_selects, False)))
+
+    def _batch_size(self, lanes: int) -> int:
+        """Our own sines and cosines need fused multiply-adds."""
+        return max(LANES // lanes, 1) if self._has_fma else 0
+
+    def _planned(self, stores: Sequence[Store]) -> PlannedFunction:
+        return PlannedFunction(stores, self._batch_size(self._lanes))
+
+    def _whole(self, name: str, function: PlannedFunction, linkage: str = "") -> None:
+        slots, size = lay_out_scratch(function.plan.all_parts, function.waiting)
+        top = FunctionBody(self.module, slots, Lanes(self._lanes))
+        top.lines.append(f"%scratch = alloca {vector_of(self._lanes)}, i64 {max(size, 1)}")
+        function.emit(top, name)
+        top.define(f'{linkage}void @"{name}"(ptr %mem)')
+
+    def _in_stages(self, name: str, stores: Sequence[Store], stages: Stages) -> bool:
+        """Emit a derivative whose two stages have their scratch in memory, if it has enough for them to share."""
+        steady_stores, values = set_steady_aside(values_of(stores), stages)
+        halves = split(with_values(stores, values), stages)
+        if not halves or not (guessed := guesses(stores, list(halves.inputs), stages)):
+            return False
+        inputs, steady = list(halves.inputs.values()), self._planned(steady_stores)
+        shared = Plan(schedule(halves.shared, self._batch_size(2), inputs))
+        own = PlannedFunction(halves.stores, self._batch_size(1), halves.shared)
+        slots, size = lay_out_scratch([*shared.all_parts, *own.plan.all_parts], own.waiting, inputs)
+
+        # A lane's scratch starts with its inputs. Its last slot is nonzero once it has been filled.
+        apart = size + 1
+        first = stages.reserve(2 * apart)
+        fill = [Store(first + lane * apart + i, pair[lane]) for i, pair in enumerate(guessed) for lane in (0, 1)]
+        fill += [Store(first + lane * apart + size, 1.0) for lane in (0, 1)]
+        self._whole(f"{name}.steady", steady, "internal ")
+        self._whole(f"{name}.fill", self._planned(fill), "internal ")
+        both = FunctionBody(self.module, slots, Lanes(2, apart))
+        emit_parts(both, f"{name}.shared", shared.parts, shared)
+        both.define(f'internal void @"{name}.shared"(ptr %mem, ptr %scratch)')
+
+        top = FunctionBody(self.module, slots, Lanes())
+        top.lines.append(f'call void @"{name}.steady"(ptr %mem)')
+        number = top.emit(f"fptosi double {top.load_memory(top.at('%mem', stages.number_slot))} to i64")
+        lane_0 = top.at("%mem", first)
+        lane = top.at(lane_0, top.emit(f"mul i64 {top.emit(f'and i64 {number}, 1')}, {apart}"))
+        stale = _is_stale(top, lane, list(halves.inputs), size)
+        top.lines += [f"br i1 {stale}, label %compute, label %reuse", "reuse:", "br label %own", "compute:"]
+        top.lines += [f'call void @"{name}.fill"(ptr %mem)', f'call void @"{name}.shared"(ptr %mem, ptr {lane_0})']
+        top.lines += ["br label %own", "own:", f"%scratch = phi ptr [{lane}, %reuse], [{lane_0}, %compute]"]
+        own.emit(top, name)
+        top.define(f'void @"{name}"(ptr %mem)')
+        return True
+
+
+def _is_stale(body: FunctionBody, scratch: str, slots: Sequence[int], filled_slot: int) -> str:
+    """Whether a lane's scratch was never filled, or filled when any of these slots of memory held other bits."""
+
+    def word(base: str, slot: int) -> str:
+        return body.emit(f"load i64, ptr {body.at(base, slot)}")
+
+    differences = (body.emit(f"xor i64 {word('%mem', slot)}, {word(scratch, i)}") for i, slot in enumerate(slots))
+    changed = body.emit(f"icmp ne i64 {reduce(lambda a, b: body.emit(f'or i64 {a}, {b}'), differences)}, 0")
+    return body.emit(f"or i1 {changed}, {body.emit(f'icmp eq i64 {word(scratch, filled_slot)}, 0')}")

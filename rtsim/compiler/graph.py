@@ -23,14 +23,16 @@ from rtsim.compiler.primitives import TRUTH_VALUED, bits, clamp_index, fold
 class Sym:
     """A traced number. Its operators and NumPy behaviour are added in `rtsim.compiler.overloads`."""
 
-    __slots__ = ("args", "data", "graph", "id", "op")
+    __slots__ = ("args", "data", "graph", "id", "op", "width")
 
-    def __init__(self, graph: Graph, number: int, op: str, args: tuple[Sym, ...], data: Any) -> None:
+    def __init__(self, graph: Graph, number: int, op: str, args: tuple[Sym, ...], data: Any, width: int = 1) -> None:
         self.graph = graph
         self.id = number
         self.op = op
         self.args = args
         self.data = data
+        self.width = width
+        """How many numbers it is. Only `packing` makes it more than one."""
 
     def __hash__(self) -> int:
         return self.id
@@ -64,7 +66,7 @@ class Graph:
 
     def node(self, op: str, args: Sequence[Value] = (), data: Hashable = None) -> Sym:
         """The node for an operation, with no simplification."""
-        nodes = tuple([arg if type(arg) is Sym else self._constant(arg) for arg in args])
+        nodes = tuple([arg if type(arg) is Sym else self.constant(arg) for arg in args])
         key = (op, data, *[node.id for node in nodes])
         found = self._nodes.get(key)
         if found is None:
@@ -73,7 +75,7 @@ class Graph:
             found = self._nodes[key] = Sym(self, len(self._nodes), op, nodes, data)
         return found
 
-    def _constant(self, value: Any) -> Sym:
+    def constant(self, value: Any) -> Sym:
         key = bits(value)
         found = self._nodes.get(key)
         if found is None:

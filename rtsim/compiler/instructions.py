@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 from rtsim.compiler import product_loops, sincos
 from rtsim.compiler.graph import LookupTable, Matrix, Sym, Value
+from rtsim.compiler.lanes import Lanes, join, pick, split, spread, vector_of
 from rtsim.compiler.primitives import (
     BITWISE,
     INSTRUCTIONS,
@@ -19,10 +20,9 @@ from rtsim.compiler.primitives import (
     TRUTH_VALUED,
     bits,
 )
-from rtsim.compiler.repeats import Pattern
-from rtsim.compiler.schedule import Operation
+from rtsim.compiler.schedule import LANES, Operation
 
-_ARITHMETIC = {"add": "fadd contract", "sub": "fsub contract", "mul": "fmul contract", "div": "fdiv"}
+_ARITHMETIC = ("add", "sub", "mul", "div")
 # Tuning for one processor adds a second scheduling pass, which doubles the compile time and gains nothing here.
 _ATTRIBUTES = 'nounwind "tune-cpu"="generic"'
 # This has LLVM save and restore registers inside a branch, and not on the way past it.
@@ -30,6 +30,10 @@ _SELDOM = '!prof !{!"branch_weights", i32 1, i32 100}'
 _PREDICATES = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
 IN_SCRATCH = ("call", "product")
 """These work on a stretch of scratch: their results, and then their arguments."""
+
+
+class NotInLanes(Exception):
+    """The error for foreign code or a matrix product in a function for several runs."""
 
 
 def result_slots(node: Sym) -> int:
@@ -40,7 +44,7 @@ def _literal(value: float) -> str:
     return f"0x{bits(value):016X}"
 
 
-def _signed(word: int) -> int:
+def signed(word: int) -> int:
     return word - 2**64 if word >= 2**63 else word
 
 
@@ -79,15 +83,18 @@ class LlvmModule:
 class FunctionBody:
     """The instructions of one LLVM function.
 
-    `slots` maps a node's id to its place in scratch memory, for the nodes that pass from one function to another.
+    `slots` maps a node's id to its place in scratch memory, for the nodes that pass from one function to another. A
+    node's register holds all its numbers for the first lane, then all for the next.
     """
 
-    def __init__(self, module: LlvmModule, slots: dict[int, int]) -> None:
+    def __init__(self, module: LlvmModule, slots: dict[int, int], lanes: Lanes) -> None:
         self.module = module
         self.slots = slots
+        self.lanes = lanes
         self.lines: list[str] = []
         self.numbers: dict[int, str] = {}
         self.flags: dict[int, str] = {}
+        self._slot_width = 1 if lanes.scratch_apart else lanes.count
 
     def emit(self, instruction: str) -> str:
         register = f"%r{len(self.lines)}"
@@ -95,52 +102,95 @@ class FunctionBody:
         return register
 
     def at(self, base: str, offset: int | str) -> str:
+        """The pointer to a slot."""
+        return self.emit(f"getelementptr {vector_of(self._slot_width)}, ptr {base}, i64 {offset}")
+
+    def number_at(self, base: str, offset: int | str) -> str:
+        """The pointer to one number, or one word of a table."""
         return self.emit(f"getelementptr double, ptr {base}, i64 {offset}")
 
-    def load(self, base: str, offset: int | str) -> str:
-        return self.emit(f"load double, ptr {self.at(base, offset)}")
+    def load_memory(self, pointer: str) -> str:
+        return self._load(pointer, self.lanes.count)
 
-    def store(self, base: str, offset: int | str, number: str) -> None:
-        self.lines.append(f"store double {number}, ptr {self.at(base, offset)}")
+    def load_scratch(self, pointer: str, size: int) -> str:
+        if not self.lanes.scratch_apart:
+            return self._load(pointer, size * self.lanes.count)
+        return pick(self.emit, [self._load(each, size) for each in self._in_both(pointer)], size, range(2 * size))
+
+    def store(self, pointer: str, number: str, size: int = 1) -> None:
+        if not self.lanes.scratch_apart:
+            return self._store(pointer, number, size * self.lanes.count)
+        for lane, each in enumerate(self._in_both(pointer)):
+            self._store(each, pick(self.emit, [number], 2 * size, range(lane * size, (lane + 1) * size)), size)
+
+    def store_indexed(self, slot: int, index: Value, size: int, value: Value) -> None:
+        """Store to `mem[slot + index]`, with the index kept inside `size` slots."""
+        numbers = split(self.emit, self.number(value), self.lanes.count)
+        for pointer, number in zip(self._indexed(slot, index, size), numbers, strict=True):
+            self._store(pointer, number, 1)
+
+    def _load(self, pointer: str, width: int) -> str:
+        return self.emit(f"load {vector_of(width)}, ptr {pointer}, align 8")
+
+    def _store(self, pointer: str, number: str, width: int) -> None:
+        self.lines.append(f"store {vector_of(width)} {number}, ptr {pointer}, align 8")
+
+    def _in_both(self, pointer: str) -> tuple[str, str]:
+        return pointer, self.number_at(pointer, self.lanes.scratch_apart)
+
+    def _indexed(self, slot: int, index: Value, size: int) -> list[str]:
+        """Each lane's pointer to its number in `mem[slot + index]`."""
+        first = self.at("%mem", slot)
+        return [self.number_at(self.at(first, at), lane) for lane, at in enumerate(self._indices(index, size))]
+
+    def _indices(self, index: Value, size: int) -> list[str]:
+        indices = []
+        for number in split(self.emit, self.number(index), self.lanes.count):
+            for predicate, bound in (("ogt", 0.0), ("olt", size - 1.0)):
+                inside = self.emit(f"fcmp {predicate} double {number}, {_literal(bound)}")
+                number = self.emit(f"select i1 {inside}, double {number}, double {_literal(bound)}")
+            indices.append(self.emit(f"fptosi double {number} to i64"))
+        return indices
+
+    def _spread(self, number: str, size: int = 1, kind: str = "double") -> str:
+        return spread(self.emit, number, size * self.lanes.count, kind)
+
+    def _type(self, node: Sym, kind: str = "double") -> str:
+        return vector_of(node.width * self.lanes.count, kind)
 
     def number(self, value: Value) -> str:
         if not isinstance(value, Sym):
-            return _literal(value)
+            return self._spread(_literal(value))
         if value.id not in self.numbers:
             if value.op == "symbol":
                 raise ValueError(f"the free variable {value.data} cannot be compiled")
             if value.op == "const":
-                found = self.constant(value.data)
+                found = self.constant(value.data if value.width > 1 else (value.data,))
             elif value.id in self.flags:
-                found = self.emit(f"select i1 {self.flags[value.id]}, double 1.0, double 0.0")
+                found = self._select(value, self._spread(_literal(1.0), value.width), "zeroinitializer")
             elif value.op == "load":
-                found = self.load("%mem", value.data)
+                found = self.load_memory(self.at("%mem", value.data))
             else:
                 found = self.fetch(value)
             self.numbers[value.id] = found
         return self.numbers[value.id]
 
-    def constant(self, value: float) -> str:
-        return _literal(value)
+    def constant(self, numbers: Sequence[float]) -> str:
+        return join(self.emit, [_literal(number) for number in numbers] * self.lanes.count)
 
     def fetch(self, node: Sym) -> str:
-        return self.load("%scratch", self.slots[node.id])
+        return self.load_scratch(self.at("%scratch", self.slots[node.id]), node.width)
 
     def keep(self, node: Sym, value: Sym) -> None:
         """Put a node's value in scratch, if it is wanted there. Only a guarded value is given that of another node."""
         if node.id in self.slots and node.op not in IN_SCRATCH:
-            self.store("%scratch", self.slots[node.id], self.number(value))
+            number = self.number(value)
+            self.store(self.at("%scratch", self.slots[node.id]), number, node.width)
 
     def flag(self, node: Sym) -> str:
         if node.id not in self.flags:
-            self.flags[node.id] = self.emit(f"fcmp une double {self.number(node)}, 0.0")
+            self.flags[node.id] = self.emit(f"fcmp une {self._type(node)} {self.number(node)}, zeroinitializer")
         return self.flags[node.id]
-
-    def index(self, number: str, size: int) -> str:
-        for predicate, bound in (("ogt", 0.0), ("olt", size - 1.0)):
-            inside = self.emit(f"fcmp {predicate} double {number}, {_literal(bound)}")
-            number = self.emit(f"select i1 {inside}, double {number}, double {_literal(bound)}")
-        return self.emit(f"fptosi double {number} to i64")
 
     def compute(self, step: Operation) -> None:
         if isinstance(step, list):
@@ -151,76 +201,118 @@ class FunctionBody:
             self.lines.append(f"call void {self.module.product(step.data)}({self._buffers(step, step.args)})")
         elif step.op in TRUTH_VALUED:
             self.flags[step.id] = self._truth(step)
+        elif step.op in ("pack", "half"):
+            self.numbers[step.id] = self._moved(step)
+        elif step.op in ("gather", "lookup") or step.op in LIBM:
+            self.numbers[step.id] = join(self.emit, self._lane_by_lane(step))
         else:
             self.numbers[step.id] = self._value(step)
 
     @contextmanager
     def only_if(self, condition: Sym) -> Iterator[None]:
         """Put the lines that are added meanwhile in a branch. No number that is first read there may be used later."""
-        flag, label = self.flag(condition), f"b{len(self.lines)}"
+        flag = self.flag(condition)
+        if (count := self.lanes.count) > 1:
+            flag = self.emit(f"icmp ne i{count} {self.emit(f'bitcast <{count} x i1> {flag} to i{count}')}, 0")
+        label = f"b{len(self.lines)}"
         self.lines += [f"br i1 {flag}, label %{label}, label %{label}.end, {_SELDOM}", f"{label}:"]
         yield
         self.lines += [f"br label %{label}.end", f"{label}.end:"]
 
     def _truth(self, node: Sym) -> str:
         if node.op in _PREDICATES:
-            return self.emit(f"fcmp {_PREDICATES[node.op]} double {', '.join(map(self.number, node.args))}")
-        flags = ", ".join(map(self.flag, node.args))
-        return self.emit(f"xor i1 {flags}, true" if node.op == "not" else f"{node.op} i1 {flags}")
+            return self.emit(f"fcmp {_PREDICATES[node.op]} {self._type(node)} {', '.join(map(self.number, node.args))}")
+        flags = [self.flag(arg) for arg in node.args]
+        if node.op == "not":
+            return self.emit(f"xor {self._type(node, 'i1')} {flags[0]}, {self._spread('true', node.width, 'i1')}")
+        return self.emit(f"{node.op} {self._type(node, 'i1')} {', '.join(flags)}")
+
+    def _moved(self, node: Sym) -> str:
+        """Numbers that only change their places in vectors."""
+        size, count = node.args[0].width, self.lanes.count
+        if node.op == "pack":
+            places = [(side * count + lane) * size for lane in range(count) for side in (0, 1)]
+        else:
+            places = [lane * size + node.data * node.width for lane in range(count)]
+        picked = [place + i for place in places for i in range(min(size, node.width))]
+        return pick(self.emit, [self.number(arg) for arg in node.args], size * count, picked)
+
+    def _lane_by_lane(self, node: Sym) -> list[str]:
+        if node.op == "gather":
+            return [self._load(pointer, 1) for pointer in self._indexed(node.data[0], node.args[0], node.data[1])]
+        if node.op == "lookup":
+            table, indices = self.module.table(node.data), self._indices(node.args[0], len(node.data.values))
+            return [self._load(self.number_at(table, index), 1) for index in indices]
+        lanes = zip(*[split(self.emit, self.number(arg), self.lanes.count) for arg in node.args], strict=True)
+        return [self._function(node.op, "double", args) for args in lanes]
 
     def _value(self, node: Sym) -> str:
-        op = node.op
+        op, kind = node.op, self._type(node)
         if op == "select":
-            condition, a, b = node.args
-            return self.emit(f"select i1 {self.flag(condition)}, double {self.number(a)}, double {self.number(b)}")
+            return self._select(node.args[0], self.number(node.args[1]), self.number(node.args[2]))
         if op == "result":
-            return self.load("%scratch", self.slots[node.args[0].id] + node.data)
+            return self._load(self.at("%scratch", self.slots[node.args[0].id] + node.data), 1)
         args = [self.number(arg) for arg in node.args]
         if op in _ARITHMETIC:
-            return self.emit(f"{_ARITHMETIC[op]} double {args[0]}, {args[1]}")
+            return self.emit(f"f{op} {kind} {args[0]}, {args[1]}")
         if op == "neg":
-            return self.emit(f"fneg contract double {args[0]}")
-        if op == "gather":
-            return self.load(self.at("%mem", node.data[0]), self.index(args[0], node.data[1]))
-        if op == "lookup":
-            return self.load(self.module.table(node.data), self.index(args[0], len(node.data.values)))
+            return self.emit(f"fneg {kind} {args[0]}")
         if op == "uniform":
-            return self._uniform(args)
+            return self._uniform(args, kind, self._type(node, "i64"))
+        width = node.width * self.lanes.count
+        lanes = f"v{width}" if width > 1 else ""
         if op in BITWISE:
-            self.module.declarations.add("declare i64 @llvm.fptosi.sat.i64.f64(double)")
-            a_bits, b_bits = (self.emit(f"call i64 @llvm.fptosi.sat.i64.f64(double {arg})") for arg in args)
-            word = self.emit(f"{op.removeprefix('bit')} i64 {a_bits}, {b_bits}")
-            return self.emit(f"sitofp i64 {word} to double")
-        assert op in LIBM or op in INSTRUCTIONS, op
-        name = op if op in LIBM else f"llvm.{op}.f64"
-        self.module.declarations.add(f"declare double @{name}({', '.join(['double'] * len(args))})")
-        return self.emit(f"call double @{name}({', '.join(f'double {arg}' for arg in args)})")
+            words, name = self._type(node, "i64"), f"llvm.fptosi.sat.{lanes}i64.{lanes}f64"
+            a_bits, b_bits = (self._function(name, kind, [arg], words) for arg in args)
+            word = self.emit(f"{op.removeprefix('bit')} {words} {a_bits}, {b_bits}")
+            return self.emit(f"sitofp {words} {word} to {kind}")
+        if op == "fma":
+            for at, negated in zip((0, 2), node.data, strict=True):
+                args[at] = self.emit(f"fneg {kind} {args[at]}") if negated else args[at]
+        assert op == "fma" or op in INSTRUCTIONS, op
+        return self._function(f"llvm.{op}.{lanes}f64", kind, args)
 
-    def _uniform(self, args: list[str]) -> str:
-        state = "0"
+    def _select(self, condition: Sym, a: str, b: str) -> str:
+        kind = self._type(condition)
+        return self.emit(f"select {self._type(condition, 'i1')} {self.flag(condition)}, {kind} {a}, {kind} {b}")
+
+    def _function(self, name: str, kind: str, args: Sequence[str], result: str = "") -> str:
+        self.module.declarations.add(f"declare {result or kind} @{name}({', '.join([kind] * len(args))})")
+        return self.emit(f"call {result or kind} @{name}({', '.join([f'{kind} {arg}' for arg in args])})")
+
+    def _uniform(self, args: list[str], kind: str, words: str) -> str:
+        def with_word(operation: str, register: str, word: int) -> str:
+            return self.emit(f"{operation} {words} {register}, {self._spread(str(signed(word)), kind='i64')}")
+
+        state = "zeroinitializer"
         for arg in args:
-            word = self.emit(f"bitcast double {self.emit(f'fadd double {arg}, 0.0')} to i64")
-            state = self.emit(f"add i64 {self.emit(f'xor i64 {state}, {word}')}, {_signed(MIX_INCREMENT)}")
+            word = self.emit(f"bitcast {kind} {self.emit(f'fadd {kind} {arg}, zeroinitializer')} to {words}")
+            state = with_word("add", self.emit(f"xor {words} {state}, {word}"), MIX_INCREMENT)
             for shift, multiplier in MIX_STAGES:
-                mixed = self.emit(f"xor i64 {state}, {self.emit(f'lshr i64 {state}, {shift}')}")
-                state = self.emit(f"mul i64 {mixed}, {_signed(multiplier)}")
-        whole = self.emit(f"sitofp i64 {self.emit(f'lshr i64 {state}, 12')} to double")
-        return self.emit(f"fmul double {self.emit(f'fadd double {whole}, 0.5')}, {_literal(2.0**-52)}")
+                mixed = self.emit(f"xor {words} {state}, {with_word('lshr', state, shift)}")
+                state = with_word("mul", mixed, multiplier)
+        whole = self.emit(f"sitofp {words} {with_word('lshr', state, 12)} to {kind}")
+        return self.emit(
+            f"fmul {kind} {self.emit(f'fadd {kind} {whole}, {self.number(0.5)}')}, {self.number(2.0**-52)}"
+        )
 
     def _trigonometry(self, batch: list[Sym]) -> None:
-        angles = {node.args[0].id: self.number(node.args[0]) for node in batch}
-        self.module.declarations.update(sincos.DECLARATIONS)
-        vectors = dict(zip(("sin", "cos"), sincos.emit_sincos(list(angles.values()), self.emit), strict=True))
+        count, angles = self.lanes.count, {node.args[0].id: self.number(node.args[0]) for node in batch}
+        numbers = [number for angle in angles.values() for number in split(self.emit, angle, count)]
+        numbers += [_literal(0.0)] * (-len(numbers) % LANES)
+        both = sincos.emit_sincos(join(self.emit, numbers), len(numbers), self.emit, self.module.declarations)
         for node in batch:
-            lane = list(angles).index(node.args[0].id)
-            self.numbers[node.id] = self.emit(f"extractelement {sincos.VECTOR} {vectors[node.op]}, i32 {lane}")
+            first = count * list(angles).index(node.args[0].id)
+            self.numbers[node.id] = pick(self.emit, [both[node.op == "cos"]], len(numbers), range(first, first + count))
 
     def _buffers(self, node: Sym, args: Sequence[Sym]) -> str:
         """Put a node's arguments in scratch, and return the pointers to them and to its results."""
+        if self.lanes.count > 1:
+            raise NotInLanes(f"a {node.op} cannot run in vector lanes")
         results = self.slots[node.id]
         arguments = results + result_slots(node)
         for i, arg in enumerate(args):
-            self.store("%scratch", arguments + i, self.number(arg))
+            self.store(self.at("%scratch", arguments + i), self.number(arg))
         return f"ptr {self.at('%scratch', arguments)}, ptr {self.at('%scratch', results)}"
 
     def _call(self, node: Sym) -> None:
@@ -230,54 +322,3 @@ class FunctionBody:
 
     def define(self, header: str) -> None:
         self.module.definitions.append("\n".join([f"define {header} {_ATTRIBUTES} {{", *self.lines, "ret void", "}"]))
-
-
-class SharedBody(FunctionBody):
-    """Instructions that read their constants and slots from `%row`, so that like branches compile to one function."""
-
-    def __init__(self, module: LlvmModule, slots: dict[int, int]) -> None:
-        super().__init__(module, slots)
-        self.row: list[int] = []
-
-    def at(self, base: str, offset: int | str) -> str:
-        return super().at(base, offset if isinstance(offset, str) else self._read("i64", offset))
-
-    def constant(self, value: float) -> str:
-        return self._read("double", _signed(bits(value)))
-
-    def _read(self, kind: str, word: int) -> str:
-        self.row.append(word)
-        return self.emit(f"load {kind}, ptr {super().at('%row', len(self.row) - 1)}")
-
-
-class RoundBody(FunctionBody):
-    """The instructions of a pattern, for round number `%round`. What differs between rounds is read from `%row`."""
-
-    def __init__(self, module: LlvmModule, slots: dict[int, int], pattern: Pattern) -> None:
-        super().__init__(module, slots)
-        self._originals = pattern.originals
-        self.columns: list[Sequence[int]] = []
-        """The words of the table that `%row` points into: for each, its value in every round."""
-
-    def fetch(self, node: Sym) -> str:
-        nodes = self._originals[node.id]
-        if nodes[0].op == "const":
-            return self.emit(f"load double, ptr {self._entry([_signed(bits(each.data)) for each in nodes])}")
-        if nodes[0].op == "load":
-            return self.load(*self._place("%mem", [each.data for each in nodes]))
-        return self.load(*self._place("%scratch", [self.slots[each.id] for each in nodes]))
-
-    def keep(self, node: Sym, value: Sym) -> None:
-        nodes = self._originals[node.id]
-        if nodes[0].id in self.slots:
-            self.store(*self._place("%scratch", [self.slots[each.id] for each in nodes]), self.number(value))
-
-    def _entry(self, words: Sequence[int]) -> str:
-        self.columns.append(words)
-        return self.at("%row", len(self.columns) - 1)
-
-    def _place(self, base: str, slots: Sequence[int]) -> tuple[str, int | str]:
-        stride = slots[1] - slots[0]
-        if all(slot == slots[0] + stride * i for i, slot in enumerate(slots)):
-            return self.at(base, self.emit(f"mul i64 %round, {stride}")), slots[0]
-        return base, self.emit(f"load i64, ptr {self._entry(slots)}")

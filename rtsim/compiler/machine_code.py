@@ -15,7 +15,9 @@ import llvmlite.binding as llvm
 import numpy as np
 from numpy.typing import NDArray
 
-from rtsim.compiler.emit import Store, emit_module
+from rtsim.compiler.emit import emit_module
+from rtsim.compiler.stages import Stages
+from rtsim.compiler.stores import Store
 from rtsim.support import cache, progress
 
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
@@ -27,6 +29,12 @@ def processor() -> tuple[str, str, str]:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+
+
+def has_fma() -> bool:
+    """Whether this processor has fused multiply-adds, which round once where others round twice."""
+    triple, _, features = processor()
+    return "+fma" in features.split(",") or triple.startswith(("aarch64", "arm64"))
 
 
 def _target_machine() -> Any:
@@ -64,10 +72,21 @@ def _symbol(number: int) -> str:
     return f"traced{number}"
 
 
-def compile_functions(functions: Mapping[str, Sequence[Store]]) -> MachineCode:
-    triple, _, features = processor()
-    has_fma = "+fma" in features.split(",") or triple.startswith(("aarch64", "arm64"))
-    text = emit_module({_symbol(i): stores for i, stores in enumerate(functions.values())}, has_fma)
+def compile_functions(
+    functions: Mapping[str, Sequence[Store]], lanes: int = 1, stages: Mapping[str, Stages] | None = None
+) -> MachineCode:
+    """With `lanes`, a power of two, each function works on so many runs at once: its `mem` is (slots, lanes).
+
+    Each lane gets the same bits as it would alone. It raises NotInLanes for functions that cannot run so.
+    `stages` names a function that RK4 calls as its derivative, which may then take more slots of memory.
+    """
+    symbols = {name: _symbol(number) for number, name in enumerate(functions)}
+    text = emit_module(
+        {symbols[name]: stores for name, stores in functions.items()},
+        has_fma(),
+        lanes,
+        {symbols[name]: each for name, each in (stages or {}).items()},
+    )
     return compile_module(text, list(functions))
 
 

@@ -17,7 +17,7 @@ from rtsim.compiler.graph import Sym
 from rtsim.compiler.rewrite import LEAVES
 from rtsim.compiler.schedule import Assignment, Branch, Operation, Step, makes, needs
 
-LEAST_STEPS = 2000
+LEAST_STEPS = 1500
 """A shorter function is left as it is: the processor keeps all of it decoded."""
 LEAST_ROUNDS = 4
 SHORTEST_ROUND, LONGEST_ROUND = 64, 2000
@@ -47,7 +47,7 @@ def _shape(step: Step) -> Hashable:
         angles = [node.args[0].id for node in step]
         return tuple((_shape(node), angles.index(node.args[0].id)) for node in step)
     own = step.id if step.op in ("call", "result", "product") else step.data
-    return step.op, own, *[arg.op if arg.op in LEAVES else None for arg in step.args]
+    return step.op, own, step.width, *[arg.op if arg.op in LEAVES else None for arg in step.args]
 
 
 def _periods(shapes: NDArray[np.int32]) -> list[int]:
@@ -113,7 +113,7 @@ class Pattern:
         return self._copy(nodes, nodes[0].op if is_fixed else "operand", ())
 
     def _copy(self, nodes: Sequence[Sym], op: str, args: tuple[Sym, ...]) -> Sym:
-        copy = Sym(nodes[0].graph, len(self.originals), op, args, nodes[0].data)
+        copy = Sym(nodes[0].graph, len(self.originals), op, args, nodes[0].data, nodes[0].width)
         self._copies[tuple([node.id for node in nodes])] = copy
         self.originals.append(nodes)
         return copy

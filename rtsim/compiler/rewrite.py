@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rtsim.compiler.arrays import array, plain
-from rtsim.compiler.graph import Sym, Value, logical_and, rebuild, select, value_of
+from rtsim.compiler.graph import Graph, Sym, Value, rebuild, value_of
 
 LEAVES = frozenset({"const", "load", "symbol"})
 
@@ -64,15 +64,29 @@ def substitute(values: Any, replacements: Mapping[Sym, Value]) -> Any:
     return map_values(lambda value: new.get(value.id, value) if type(value) is Sym else value, values)
 
 
-def unguarded(values: Any) -> Any:
-    """`values` with a plain `select` for each guarded value."""
-    new: dict[int, Value] = {}
+def copied(values: Any, copy: Callable[[Graph, Sym, list[Sym]], Sym]) -> Any:
+    """`values` in a new graph, with nothing simplified. `copy` makes each node from the copies of its arguments."""
+    graph, new = Graph(), dict[int, Sym]()
     for node in cone(values):
-        if node.op == "guarded" or any(arg.id in new for arg in node.args):
-            args = [new[arg.id] if arg.id in new else value_of(arg) for arg in node.args]
-            is_guarded = node.op == "guarded"
-            new[node.id] = select(reduce(logical_and, args[2:]), *args[:2]) if is_guarded else rebuild(node, args)
-    return map_values(lambda value: new.get(value.id, value) if type(value) is Sym else value, values)
+        is_constant = node.op == "const"
+        new[node.id] = graph.constant(node.data) if is_constant else copy(graph, node, [new[a.id] for a in node.args])
+    return map_values(lambda value: new[value.id] if type(value) is Sym else value, values)
+
+
+def with_selects(values: Any, keep_branches: bool) -> Any:
+    """`values` with a `select` for each guarded value: in its place, or inside its branch.
+
+    Code for several lanes takes a branch if any lane does, so the `select` inside keeps the others out of it.
+    """
+
+    def copy(graph: Graph, node: Sym, args: list[Sym]) -> Sym:
+        if node.op != "guarded":
+            return graph.node(node.op, args, node.data)
+        value, otherwise, *conditions = args
+        chosen = graph.node("select", (reduce(lambda a, b: graph.node("and", (a, b)), conditions), value, otherwise))
+        return graph.node("guarded", (chosen, otherwise, *conditions)) if keep_branches else chosen
+
+    return copied(values, copy)
 
 
 def evaluate(values: Any, mem: Any = (), symbols: Mapping[Sym, float] | None = None) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -43,7 +43,7 @@ Scope = tuple[int, ...]
 """The ids of the conditions under which work is done, the outermost first."""
 
 
-def _batches(nodes: Sequence[Sym]) -> dict[int, list[Sym]]:
+def _batches(nodes: Sequence[Sym], batch_size: int) -> dict[int, list[Sym]]:
     """The batch of each sine and cosine, by its id.
 
     Two can share a batch if as many others lie on the longest path to each, since neither then depends on the other.
@@ -51,15 +51,15 @@ def _batches(nodes: Sequence[Sym]) -> dict[int, list[Sym]]:
     depth: dict[int, int] = {}
     angles: dict[int, dict[int, list[Sym]]] = defaultdict(lambda: defaultdict(list))
     for node in nodes:
-        before = max([depth[arg.id] for arg in node.args], default=0)
+        before = max([depth.get(arg.id, 0) for arg in node.args], default=0)
         depth[node.id] = before + (node.op in TRIGONOMETRIC)
         if node.op in TRIGONOMETRIC:
             angles[before][node.args[0].id].append(node)
     batch_of: dict[int, list[Sym]] = {}
     for level in angles.values():
         groups = list(level.values())
-        for start in range(0, len(groups), LANES):
-            batch = [node for group in groups[start : start + LANES] for node in group]
+        for start in range(0, len(groups), batch_size):
+            batch = [node for group in groups[start : start + batch_size] for node in group]
             batch_of |= {node.id: batch for node in batch}
     return batch_of
 
@@ -78,15 +78,21 @@ def makes(step: Step) -> Sequence[Sym]:
     return (step,) if isinstance(step, Sym) else step if isinstance(step, list) else ()
 
 
-def schedule(values: Any, batch_trigonometry: bool) -> list[Step]:
-    """The steps that compute `values`. The order is that of tracing, which keeps related work together.
+def schedule(values: Any, batch_size: int, known: Collection[Sym] = ()) -> list[Step]:
+    """The steps that compute `values` from `known`. The order is that of tracing, which keeps related work together.
 
-    It raises TangledBranches if there is no such order.
+    `batch_size` angles share their sines and cosines; with 0 the C library computes them. It raises TangledBranches if
+    there is no such order.
     """
-    nodes = cone(values)
-    batch_of = _batches(nodes) if batch_trigonometry else {}
-    work = [node for node in nodes if node.op not in LEAVES]
+    ends = {node.id for node in known}
+    work = [node for node in cone(values, known) if node.op not in LEAVES and node.id not in ends]
+    batch_of = _batches(work, batch_size) if batch_size else {}
     return _Scheduler(_scopes(work, roots(values)), batch_of).steps(work, [], 0)
+
+
+def outside_branches(nodes: Sequence[Sym], results: Sequence[Sym]) -> set[int]:
+    """The ids of those of `nodes`, the cone of `results`, that are always computed."""
+    return {number for number, scope in _scopes(nodes, results).items() if not scope}
 
 
 def _scopes(nodes: Sequence[Sym], results: Sequence[Sym]) -> dict[int, Scope]:

@@ -11,7 +11,7 @@ import numpy as np
 from rtsim.compiler.errors import TraceError
 from rtsim.compiler.graph import Sym
 from rtsim.compiler.primitives import BITWISE, TRUTH_VALUED
-from rtsim.compiler.rewrite import cone, unguarded
+from rtsim.compiler.rewrite import cone, with_selects
 from rtsim.params.errors import require
 
 
@@ -64,7 +64,7 @@ def to_sympy(values: Any, names: Mapping[Sym, Any] | None = None) -> Any:
     sympy = require("sympy", "symbolic", "symbolic evaluation")
     operations, indicators = _operations(sympy), _indicators(sympy)
     piecewise: set[int] = set()
-    values, named = unguarded([values, list(names or {})])
+    values, named = with_selects([values, list(names or {})], keep_branches=False)
     names = dict(zip(named, (names or {}).values(), strict=True))
     done = {node.id: sympy.Symbol(n, real=True) if isinstance(n, str) else n for node, n in names.items()}
 

@@ -76,8 +76,10 @@ def build_program(
                 found = ports[armed]
                 assembly.plan.armed_slot = assembly.layout.regions[found.leaf.key(found.port.state)].slot
             assembly.share_derivative()
+            functions = {str(number): stores for number, stores in enumerate(assembly.code.functions)}
+            stages = {str(assembly.hooks.derivative): assembly.rk4_stages()} if integrator == "rk4" else {}
             with cache.recording() as entries:
-                code = compile_functions({str(number): stores for number, stores in enumerate(assembly.code.functions)})
+                code = compile_functions(functions, stages=stages)
             check_once(assembly.tracing, entries)
             break
         except Untraceable as failure:

@@ -69,18 +69,24 @@ def _rk4(mem: int, plan_address: int, start: int, end: int) -> int:
     x, rate, first, total = _vectors(mem, plan)
     h = (end - start) / (1e9 * plan.substeps)
     half, sixth = 0.5 * h, h / 6
+    hints = view(mem + 8 * (plan.work_slot + k.RK4_HINTS_ROW * n), 2, np.float64)  # see compiler/stages.py
+    hints[1] = half
     for substep in range(plan.substeps):
         time = start / 1e9 + substep * h
         _evaluate(mem, plan, time)
         for i in range(n):
             first[i], total[i] = x[i], rate[i]
             x[i] += half * rate[i]
-        for reach in (half, h):
+        for stage in (1, 2):
+            hints[0] = stage
+            hints[1] = reach = half if stage == 1 else h
             _evaluate(mem, plan, time + half)
             for i in range(n):
                 x[i] = first[i] + reach * rate[i]
                 total[i] += 2.0 * rate[i]
+        hints[0] = 3
         _evaluate(mem, plan, time + h)
+        hints[0], hints[1] = 0, half
         for i in range(n):
             x[i] = first[i] + sixth * (total[i] + rate[i])
         _call_at(mem, plan.projection, time + h)

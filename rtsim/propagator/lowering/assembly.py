@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from rtsim.compiler import Store, substitute
+from rtsim.compiler import Stages, Store, substitute
 from rtsim.compiler.scalars import maximum
+from rtsim.compiler.stores import values_of, with_values
 from rtsim.native.record import new_record
 from rtsim.params.errors import Problems
 from rtsim.propagator import machine as k
@@ -27,8 +28,6 @@ from rtsim.propagator.lowering.stores import (
     store_alarms,
     store_all,
     store_changes,
-    values_of,
-    with_values,
 )
 from rtsim.propagator.lowering.tasks import LoweredTask
 from rtsim.propagator.lowering.tracing import Tracing
@@ -291,6 +290,14 @@ class LoweredProgram:
                     listed.append(ListedCall(call.clock, None))
                 listed.append(call)
         derivative += taps.stores
+
+    def rk4_stages(self) -> Stages:
+        """What the derivative may know of RK4's stages."""
+        state, size, work = int(self.plan.state_slot), int(self.plan.state_size), int(self.plan.work_slot)
+        positions, changing = range(state, state + self.plan.position_count), range(state, state + size)
+        hints = work + k.RK4_HINTS_ROW * size
+        rates = int(self.plan.rate_slot)
+        return Stages(positions, (range(k.HEADER), changing), rates, work, hints, hints + 1, self.layout.reserve)
 
 
 def _joined(lists: Iterable[list[ListedCall]]) -> list[ListedCall]:

@@ -10,6 +10,7 @@ from rtsim.compiler import Graph, Store, Sym, cone, substitute
 from rtsim.compiler.graph import logical_and, select
 from rtsim.compiler.rewrite import LEAVES
 from rtsim.compiler.scalars import maximum
+from rtsim.compiler.stores import values_of, with_values
 from rtsim.propagator import machine as k
 from rtsim.propagator.lowering.layout import Layout, Region
 from rtsim.propagator.machine import Floats
@@ -95,14 +96,6 @@ def store_alarms(graph: Graph, alarms: Sequence[Raised]) -> list[Store]:
     latched = maximum(graph.load(k.STATUS), graph.load(k.PYTHON_STATUS))
     wins = logical_and(first[0] > latched, latched < k.FAULT)
     return [Store(slot, select(wins, value, graph.load(slot))) for slot, value in zip(slots, first, strict=True)]
-
-
-def values_of(stores: Sequence[Store]) -> list[list[Any]]:
-    return [[store.value, store.index] for store in stores]
-
-
-def with_values(stores: Sequence[Store], values: Sequence[Sequence[Any]]) -> list[Store]:
-    return [store._replace(value=value, index=index) for store, (value, index) in zip(stores, values, strict=True)]
 
 
 class Taps:

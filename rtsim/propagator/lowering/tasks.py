@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rtsim.compiler import Store, load_array
+from rtsim.compiler.stores import values_of, with_values
 from rtsim.native.record import new_record
 from rtsim.propagator import machine as k
 from rtsim.propagator.lowering import layout as names
@@ -14,7 +15,7 @@ from rtsim.propagator.lowering.clocks import Clocks
 from rtsim.propagator.lowering.handlers import Handlers, ListedCall, TracedCode
 from rtsim.propagator.lowering.natives import LoweredNative
 from rtsim.propagator.lowering.placement import BESIDE_PHASES
-from rtsim.propagator.lowering.stores import MessageSite, store_all, values_of, with_values
+from rtsim.propagator.lowering.stores import MessageSite, store_all
 from rtsim.propagator.lowering.tracing import TaskTracing, Tracing
 from rtsim.propagator.tasks import exchange
 from rtsim.propagator.tasks.exchange import TaskRow

@@ -12,7 +12,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from rtsim.compiler.machine_code import MachineCode, processor
+from rtsim.compiler.machine_code import MachineCode, has_fma, processor
 from rtsim.native.kernel import CFunction
 from rtsim.params.errors import ConfigError, require
 from rtsim.support import cache, progress
@@ -28,11 +28,6 @@ def find_zig() -> Path:
     return Path(str(require("ziglang", "fmu-export", "writing an FMU").__file__)).with_name("zig")
 
 
-def _has_fma() -> bool:
-    """Fused multiply-adds round differently, so the FMU uses them exactly if a Simulator on this PC does."""
-    return "+fma" in processor()[2].split(",")
-
-
 def compile_objects(code: MachineCode, kernels: Mapping[str, CFunction]) -> list[bytes]:
     """Object files that define the traced functions, and each kernel under the symbol that is its key."""
     traced = _compile(code.source, list(code.symbols().values()))
@@ -41,7 +36,8 @@ def compile_objects(code: MachineCode, kernels: Mapping[str, CFunction]) -> list
 
 def _compile(source: str | bytes, symbols: Sequence[str]) -> bytes:
     """An object file of LLVM IR or bitcode, with only what the functions in `symbols` need."""
-    triple, level = processor()[0], "x86-64-v3" if _has_fma() else "x86-64"
+    # Fused multiply-adds round differently, so the FMU uses them exactly if a Simulator on this PC does.
+    triple, level = processor()[0], "x86-64-v3" if has_fma() else "x86-64"
     entry = cache.digest(source, repr((symbols, llvm.llvm_version_info, triple, level))) + ".fmu.o"
     if (object_code := cache.load(entry)) is None:
         progress.report(_COMPILING)
@@ -80,7 +76,7 @@ def link(zig: Path, objects: Sequence[bytes], rig_header: str, guid: str) -> byt
             *(
                 "-I.",
                 f'-DGUID="{guid}"',
-                f"-DNEEDS_X86_64_V3={int(_has_fma())}",
+                f"-DNEEDS_X86_64_V3={int(has_fma())}",
                 str(Path(__file__).with_name("fmi2.c")),
             ),
             *(f"{number}.o" for number in range(len(objects))),

@@ -1,0 +1,60 @@
+"""LLVM's vectors, as text, and the two ways in which one stretch of code does its work several times over."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+Emit = Callable[[str], str]
+"""Adds an instruction, and returns the register that holds its result."""
+
+
+class Lanes(NamedTuple):
+    """How many times over a stretch of code works at once, and where each lane has its numbers.
+
+    Runs lie side by side: each slot of memory and of scratch holds `count` numbers. Two stages of one run touch
+    no memory, and the second's scratch lies `scratch_apart` slots after the first's.
+    """
+
+    count: int = 1
+    scratch_apart: int = 0
+
+
+def vector_of(width: int, kind: str = "double") -> str:
+    """The type of so many numbers."""
+    return kind if width == 1 else f"<{width} x {kind}>"
+
+
+def spread(emit: Emit, number: str, width: int, kind: str = "double") -> str:
+    """One number in every lane."""
+    if width > 1 and not number.startswith("%"):
+        return f"splat ({kind} {number})"
+    return join(emit, [number] * width, kind)
+
+
+def join(emit: Emit, numbers: Sequence[str], kind: str = "double") -> str:
+    if len(numbers) == 1:
+        return numbers[0]
+    vector = f"<{', '.join(f'{kind} ' + ('poison' if n.startswith('%') else n) for n in numbers)}>"
+    for lane, number in enumerate(numbers):
+        if number.startswith("%"):
+            vector = emit(f"insertelement {vector_of(len(numbers), kind)} {vector}, {kind} {number}, i32 {lane}")
+    return vector
+
+
+def split(emit: Emit, vector: str, width: int) -> list[str]:
+    if width == 1:
+        return [vector]
+    return [emit(f"extractelement {vector_of(width)} {vector}, i32 {lane}") for lane in range(width)]
+
+
+def pick(emit: Emit, vectors: Sequence[str], width: int, lanes: Sequence[int]) -> str:
+    """Some lanes of one or two vectors of the same width. Those of the second are numbered on from the first's."""
+    if width == 1:
+        return join(emit, [vectors[lane] for lane in lanes])
+    kind = vector_of(width)
+    if len(lanes) == 1:
+        return emit(f"extractelement {kind} {vectors[lanes[0] // width]}, i32 {lanes[0] % width}")
+    first, second = [*vectors, "poison"][:2]
+    mask = join(emit, [str(lane) for lane in lanes], "i32")
+    return emit(f"shufflevector {kind} {first}, {kind} {second}, {vector_of(len(lanes), 'i32')} {mask}")
