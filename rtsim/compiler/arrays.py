@@ -78,7 +78,18 @@ class ConstantTable(np.ndarray[Any, Any]):
         return np.searchsorted(self.view(np.ndarray), *args, **options)
 
     def dot(self, b: Any, out: Any = None) -> Any:
-        return np.dot(self, b, out)
+        return np.dot(self, as_operand(b), out)
+
+    def __matmul__(self, other: Any) -> Any:
+        return super().__matmul__(as_operand(other))
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return super().__rmatmul__(as_operand(other))
+
+
+def as_operand(value: Any) -> Any:
+    """A list or an ordinary array of signals as a SymArray, which NumPy passes on to the tracer; else `value`."""
+    return symbolic(value) if is_traced(value) else value
 
 
 def converted(value: Any, dtype: Any) -> Any:

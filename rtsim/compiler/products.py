@@ -24,6 +24,8 @@ _LEAST_DENSITY = 1 / 8
 
 def _weights(operand: Any, transposed: bool) -> NDArray[np.float64] | None:
     """The numbers of an operand, if it is a constant matrix that is worth a loop."""
+    if isinstance(operand, list | tuple):
+        operand = plain(operand)
     if not isinstance(operand, np.ndarray) or operand.ndim != 2 or operand.size < LEAST_WEIGHTS:
         return None
     if operand.dtype.kind not in "fiubO" or is_traced(operand):

@@ -9,18 +9,21 @@ from __future__ import annotations
 
 import builtins
 import math
+import operator
 import threading
 import types
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from rtsim.compiler.arrays import ConstantTable, SymArray, converted, is_traced, symbolic
-from rtsim.compiler.errors import is_users_file, untraceable
+from rtsim.compiler.arrays import ConstantTable, SymArray, as_operand, converted, is_traced, symbolic
+from rtsim.compiler.errors import is_users_class, is_users_file, untraceable
 from rtsim.compiler.graph import Sym
+from rtsim.compiler.products import LEAST_WEIGHTS
 
 _NOISE = "would be drawn once and frozen; use c.normal() or c.uniform() in an event"
 _CLOCK = "would be read once and frozen; use c.time"
@@ -29,6 +32,10 @@ IMPURE = {
     "random": _NOISE, "secrets": _NOISE, "uuid": _NOISE, "numpy.random": _NOISE, "time": _CLOCK, "datetime": _CLOCK,
     "os": _EFFECT, "sys": _EFFECT, "logging": _EFFECT, "socket": _EFFECT, "subprocess": _EFFECT,
 }  # fmt: skip
+_MOST_ITEMS = 256
+"""A longer list or dict holds data, not the layers of a network, and is not searched for weights."""
+_DEEPEST = 5
+"""Enough for `self.policy.actor.layers[0].weights`."""
 _lock = threading.RLock()
 
 
@@ -105,7 +112,7 @@ class _Int(int, metaclass=_IntType):
 
 def _taking_lists(function: Callable[..., Any]) -> Callable[..., Any]:
     """A NumPy function that also takes a list of signals, which NumPy would not pass on to the tracer."""
-    return lambda *a, **options: function(*(symbolic(x) if is_traced(x) else x for x in a), **options)
+    return lambda *a, **options: function(*map(as_operand, a), **options)
 
 
 _CONVERTERS = (np.asarray,)
@@ -122,9 +129,10 @@ _CREATORS = (
     "ones_like",
     "full_like",
 )
+_LIST_TAKERS = ("interp", "sort", "median", "searchsorted", "digitize", "dot", "matmul")
 _NUMPY: dict[str, Any] = {
     **{name: _holding_signals(getattr(np, name)) for name in _CREATORS},
-    **{name: _taking_lists(getattr(np, name)) for name in ("interp", "sort", "median", "searchsorted", "digitize")},
+    **{name: _taking_lists(getattr(np, name)) for name in _LIST_TAKERS},
     "diag": lambda *a, **options: _NUMPY["array"](np.diag(*a, **options)),
     "isscalar": lambda value: type(value) is Sym or np.isscalar(value),
 }
@@ -189,30 +197,57 @@ def _namespaces(function: Any) -> list[dict[str, Any]]:
     return found
 
 
-def _swaps(function: Any, owner: object) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
-    """Each namespace, with what to put in it."""
-    for namespace in _namespaces(function):
-        swaps = {name: new for name, old in namespace.items() if (new := _stand_in(name, old)) is not None}
-        yield namespace, swaps | {name: new for name, new in _BUILTINS.items() if name not in namespace}
-    if owner is not None:
-        attributes = {
-            name: value for holder in (*type(owner).__mro__[::-1], owner) for name, value in vars(holder).items()
-        }
-        yield vars(owner), {name: value.view(ConstantTable) for name, value in attributes.items() if _is_table(value)}
+class _Swaps(ExitStack):
+    """Changes to namespaces and containers, which are undone when the block ends."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._searched: set[int] = set()
+
+    def put(self, holder: Any, key: Any, value: Any) -> None:
+        if isinstance(holder, dict) and key not in holder:
+            self.callback(holder.pop, key)
+        else:
+            self.callback(holder.__setitem__, key, holder[key])
+        holder[key] = value
+
+    def with_weights(self, value: Any, depth: int = _DEEPEST) -> Any:
+        """`value` with the large matrices that it holds as ConstantTables, since an ordinary array's `dot` asks nobody.
+
+        A tuple is copied. Any other container is changed in place, so that a method which changes it is still caught.
+        """
+        if _is_table(value):
+            return value.view(ConstantTable) if value.ndim > 1 and value.size >= LEAST_WEIGHTS else value
+        is_object = type(value) is types.SimpleNamespace or is_users_class(type(value))
+        holder = value if isinstance(value, list | tuple | dict) or not is_object else getattr(value, "__dict__", None)
+        if not (depth and isinstance(holder, list | tuple | dict)) or len(holder) > _MOST_ITEMS:
+            return value
+        if type(holder) is tuple or hasattr(type(holder), "_make"):
+            items = [self.with_weights(item, depth - 1) for item in holder]
+            return value if all(map(operator.is_, items, holder)) else getattr(holder, "_make", tuple)(items)
+        if type(holder) in (list, dict, OrderedDict) and id(holder) not in self._searched:
+            self._searched.add(id(holder))
+            for key, old in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
+                if (new := self.with_weights(old, depth - 1)) is not old:
+                    self.put(holder, key, new)
+        return value
 
 
 @contextmanager
 def stand_ins(function: Any, owner: object = None) -> Iterator[None]:
     """Swap the globals that a user's function can reach, and the arrays of its `owner`, until the block ends."""
-    with _lock:
-        undo = []
-        for namespace, swaps in _swaps(function, owner):
-            undo.append((namespace, swaps, {name: namespace[name] for name in swaps if name in namespace}))
-            namespace.update(swaps)
-        try:
-            yield
-        finally:
-            for namespace, swaps, originals in undo:
-                for name in swaps.keys() - originals.keys():
-                    del namespace[name]
-                namespace.update(originals)
+    with _lock, _Swaps() as swaps:
+        for namespace in _namespaces(function):
+            for name, old in list(namespace.items()):
+                new = _stand_in(name, old)
+                if new is not None or (not name.startswith("__") and (new := swaps.with_weights(old)) is not old):
+                    swaps.put(namespace, name, new)
+            for name in _BUILTINS.keys() - namespace.keys():
+                swaps.put(namespace, name, _BUILTINS[name])
+        if owner is not None:
+            holders = (*type(owner).__mro__[::-1], owner)
+            for name, old in {name: value for holder in holders for name, value in vars(holder).items()}.items():
+                new = old.view(ConstantTable) if _is_table(old) else swaps.with_weights(old)
+                if new is not old:
+                    swaps.put(vars(owner), name, new)
+        yield

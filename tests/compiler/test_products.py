@@ -1,10 +1,25 @@
 """Products with large constant matrices, which compile to loops, give what NumPy gives."""
 
+import operator
+from collections import namedtuple
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 import rtsim
-from rtsim.compiler import Graph, Store, compile_functions, cone, evaluate, jacobian, load_array, symbolic, to_sympy
+from rtsim.compiler import (
+    Graph,
+    Store,
+    compile_functions,
+    cone,
+    evaluate,
+    jacobian,
+    load_array,
+    symbolic,
+    to_sympy,
+    trace,
+)
 from rtsim.compiler.emit import emit_module
 
 RNG = np.random.default_rng(0)
@@ -77,6 +92,40 @@ def test_each_form_of_product(form, count):
     assert products(values) == count
     assert compiled(values, X) == pytest.approx(wanted, abs=1e-13)
     assert evaluate(values, X) == pytest.approx(wanted, abs=1e-13)
+
+
+class Layer:
+    def __init__(self, weights):
+        self.weights = weights
+
+
+Dense = namedtuple("Dense", "weights bias")
+HELD = {"layers": [(W1, B1), Dense(W1, B1)], "net": SimpleNamespace(first=Layer(W1))}
+HELD["itself"] = HELD
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda self, x: W1 @ list(x),
+        lambda self, x: list(x) @ W1.T,
+        lambda self, x: W1.dot(list(x)),
+        lambda self, x: np.dot(W1, tuple(x)),
+        lambda self, x: np.matmul(W1, list(x)),
+        lambda self, x: W1 @ np.concatenate([[x[0]], list(x[1:])]),
+        lambda self, x: W1.tolist() @ x,
+        lambda self, x: self.weights[0][0].dot(x),
+        lambda self, x: HELD["layers"][0][0].dot(x),
+        lambda self, x: HELD["layers"][1].weights @ list(x),
+        lambda self, x: HELD["net"].first.weights.dot(x),
+    ],
+)
+def test_weights_are_found_wherever_a_model_keeps_them_and_are_put_back(form):
+    owner, layers = Layer(((W1, B1),)), list(HELD["layers"])
+    values = trace(lambda x: form(owner, x), load_array(Graph(), 0, 33), source=form, owner=owner)
+    assert products(values) == 1
+    assert evaluate(values, X) == pytest.approx(W1 @ X, abs=1e-13)
+    assert owner.weights[0][0] is HELD["net"].first.weights is W1 and all(map(operator.is_, HELD["layers"], layers))
 
 
 def test_a_weight_of_zero_ignores_a_value_that_is_not_finite():
