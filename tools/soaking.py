@@ -1,7 +1,8 @@
-"""Runs a controller against an emulated bench, with stalled subscribers, unplugging, line noise and control floods.
+"""Runs a controller against an emulated bench, with stalled subscribers, unplugging, bad frames and control floods.
 
-It passes if the controller's memory and descriptors stay flat, it can be armed again after every fault, and its log has
-every tick. It arms motors by itself, so it refuses any port that is not one of the bench's pseudo-terminals.
+The rigs are the demo's, with two more drives on a CAN bus. It passes if the memory and descriptors of both stay flat,
+every emergency stop reaches the drives, the controller can be armed again after every fault, and its log has every
+tick. It arms motors by itself, so it refuses any port that is not one of the bench's pseudo-terminals.
 
 With --tabs it opens and closes browser tabs on the console of a simulated rig instead. That passes if the memory of the
 viewer and of one tab that stays open is flat, and that tab's emergency stop still works.
@@ -30,7 +31,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import zmq
 
-from rtsim import load_rig, read_log
+from rtsim import Rig, load_rig, read_log
+from rtsim.devices.codec import COAST, WATCHDOG_EXPIRED
 from rtsim.params.errors import ConfigError
 from rtsim.service.control import address
 from rtsim.service.control.client import Client, Refused
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
     from playwright.sync_api import Browser, Page
 
 CONFIGS = Path(__file__).parents[1] / "configs"
+RIGS = Path(__file__).with_name("soak_rigs")
 MOST_GROWTH_MB, MOST_NEW_DESCRIPTORS = 20.0, 1
 """The log's index moves to a scratch file once it is large, which takes one descriptor, once."""
 MOST_NEW_CONNECTIONS = 6
@@ -134,6 +137,14 @@ def for_a_while(cable: Cable, attribute: str, value: bool, seconds: float) -> No
     setattr(cable, attribute, not value)
 
 
+def spoil_frames(bench: Client, seconds: float) -> None:
+    """Noise on a cable only ever garbles a CAN adapter's lines. These faults reach the codecs behind it too."""
+    for device in bench.status()["devices"]:
+        for kind in ("garbage", "lose", "repeat"):
+            bench.inject(f"device.{device}", kind, probability=0.05, duration=seconds)
+    time.sleep(seconds + 0.1)
+
+
 def recover(client: Client, counts: Counter[str]) -> bool:
     for _ in range(100):
         status = client.status()
@@ -148,31 +159,62 @@ def recover(client: Client, counts: Counter[str]) -> bool:
     return False
 
 
+def stop_in_emergency(client: Client, bench: Client, motors: list[str]) -> list[str]:
+    """Returns what went wrong. The bench's drives must be on, and then be switched off before their watchdogs do it."""
+
+    def not_yet(enabled: bool) -> list[str]:
+        for _ in range(200):
+            if not (wrong := [name for name in motors if drive(name, "enabled") != enabled]):
+                break
+            time.sleep(0.01)
+        return wrong
+
+    def drive(motor: str, signal: str) -> object:
+        (value,) = bench.get(f"{motor}.drive.{signal}").values()
+        return value
+
+    if (off := not_yet(True)) and client.status()["armed"]:
+        return [f"{name} is off while the rig is armed" for name in off]
+    client.estop()
+    if still_on := not_yet(False):
+        return [f"the emergency stop did not reach {name}" for name in still_on]
+    if client.status()["fault_cause"] != "estop":  # a stall of the PC came first, and may have outlasted a watchdog
+        return []
+    return [f"only its watchdog stopped {name}" for name in motors if drive(name, "watchdog") == WATCHDOG_EXPIRED]
+
+
 def footprint(pid: int) -> tuple[float, int]:
     """Private memory in MB, and open descriptors. Shared memory is fixed in size, and is mapped in as it is used."""
     kilobytes = Path(f"/proc/{pid}/status").read_text().partition("RssAnon:")[2].split()[0]
     return int(kilobytes) / 1e3, len(list(Path(f"/proc/{pid}/fd").iterdir()))
 
 
-def abuse(client: Client, cables: list[Cable], seconds: float) -> list[str]:
-    """Returns what went wrong."""
-    status, start = client.status(), time.monotonic()
-    acts: list[Callable[[], None]] = [
+def abuse(client: Client, bench: Client, cables: list[Cable], coasting: list[str], seconds: float) -> list[str]:
+    """Returns what went wrong. `coasting` are the motors that a stop switches off."""
+
+    def processes() -> dict[str, int]:
+        return {**client.status()["pids"], **{f"bench's {name}": pid for name, pid in bench.status()["pids"].items()}}
+
+    status, pids, start = client.status(), processes(), time.monotonic()
+    acts: list[Callable[[], list[str] | None]] = [
         lambda: flood(Path(client.address), 3),
         lambda: stall_subscribers(status["telemetry"], 5),
         *(lambda cable=cable: for_a_while(cable, "noisy", True, 2) for cable in cables),  # type: ignore[misc]
         *(lambda cable=cable: for_a_while(cable, "plugged", False, 1) for cable in cables),  # type: ignore[misc]
+        lambda: spoil_frames(bench, 2),
+        lambda: stop_in_emergency(client, bench, coasting),
     ]
-    samples: dict[str, list[tuple[float, int]]] = {name: [] for name in status["pids"]}
+    samples: dict[str, list[tuple[float, int]]] = {name: [] for name in pids}
     counts: Counter[str] = Counter()
     while time.monotonic() - start < seconds or len(samples["supervisor"]) < 2:
         for act in acts:
-            act()
+            if problems := act():
+                return problems
             if not recover(client, counts):
                 return [f"the rig could not be armed again: {client.status()['fault']}"]
-        if client.status()["pids"] != status["pids"]:
-            return [f"the executive was lost: {list(counts)}"]
-        for name, pid in status["pids"].items():
+        if processes() != pids:
+            return [f"an executive was lost: {list(counts)}"]
+        for name, pid in pids.items():
             samples[name].append(footprint(pid))
         now = ", ".join(f"{name} {taken[-1][0]:.1f} MB {taken[-1][1]} descriptors" for name, taken in samples.items())
         print(f"{time.monotonic() - start:6.0f} s  {now}", flush=True)
@@ -237,6 +279,15 @@ def soak_the_console(folder: Path, seconds: float) -> list[str]:
     return problems
 
 
+def host_ports(rig: Rig) -> dict[str, Path | None]:
+    """The port of each link that a rig hosts, by the table that names it. Devices on a bus have one between them."""
+    return {
+        f"bus.{d.setup.bus.name}" if d.setup.bus else f"device.{d.name}": d.address.path if d.address else None
+        for d in rig.devices
+        if d.role == "host"
+    }
+
+
 def verdict(problems: list[str]) -> int:
     print("FAILED: " + "; ".join(problems) if problems else "passed")
     return bool(problems)
@@ -246,8 +297,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=20.0)
     parser.add_argument("--tabs", action="store_true", help="soak the console in the browser instead")
-    parser.add_argument("--rig", type=Path, default=CONFIGS / "demo_controller.toml")
-    parser.add_argument("--bench", type=Path, default=CONFIGS / "demo_bench.toml")
+    parser.add_argument("--rig", type=Path, default=RIGS / "controller.toml")
+    parser.add_argument("--bench", type=Path, default=RIGS / "bench.toml")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="for both rigs")
     arguments = parser.parse_args()
     folder, over = Path(tempfile.mkdtemp(prefix="rtsim-soak-")), threading.Event()
@@ -255,22 +306,27 @@ def main() -> int:
     print(f"logs and messages are in {folder}", flush=True)
     if arguments.tabs:
         return verdict(soak_the_console(folder, 60 * arguments.minutes))
-    emulated = {d.address.path for d in load_rig(arguments.bench).devices if d.address and d.address.is_own_terminal}
-    hosts = {d.name: d.address.path if d.address else None for d in load_rig(arguments.rig).devices if d.role == "host"}
+    rig, bench_rig = (load_rig(path, arguments.set) for path in (arguments.rig, arguments.bench))
+    emulated = {d.address.path for d in bench_rig.devices if d.address and d.address.is_own_terminal}
+    hosts = host_ports(rig)
     if not set(hosts.values()) <= emulated:
         raise ConfigError("every host device of the rig must be on one of the bench's pseudo-terminals")
+    units = [unit for device in rig.devices if device.role == "host" for unit in device.setup.units]
+    coasting = [unit.parts["motor"].path for unit in units if "motor" in unit.parts and unit.safe_mode == COAST]
     common = [word for item in arguments.set for word in ("--set", item)]
-    with daemon(arguments.bench, folder, *common):
-        cables = {name: Cable(path, folder / f"{name}.cable", over) for name, path in hosts.items() if path}
-        rewired = [word for name, c in cables.items() for word in ("--set", f'device.{name}.port="{c.link}"')]
+    with daemon(arguments.bench, folder, *common) as bench:
+        cables = {table: Cable(path, folder / f"{table}.cable", over) for table, path in hosts.items() if path}
+        rewired = [word for table, c in cables.items() for word in ("--set", f'{table}.port="{c.link}"')]
         with daemon(arguments.rig, folder, "--arm", *common, *rewired) as client:
-            problems = abuse(client, list(cables.values()), 60 * arguments.minutes)
+            problems = abuse(client, bench, list(cables.values()), coasting, 60 * arguments.minutes)
             status, ticks = client.status(), client.stop()
         over.set()
     logged = np.round(read_log(status["log"], signals=["gate.armed"]).time * 1e6 / status["period_us"])
     print(f"{len(logged)} of {ticks} ticks are in the log; {status['overruns']} overruns")
     for name, device in status["devices"].items():
         print(f"{name}: {device['frames_in']} frames, {device['bad_frames']} bad, {device['reconnects']} reconnects")
+        if "bus" in device:
+            print(f"  its bus, {device['bus']['name']}: {device['bus']['errors']:g} errors")
     if not np.array_equal(logged, np.arange(ticks)):
         problems.append("ticks are missing from the log")
     return verdict(problems)

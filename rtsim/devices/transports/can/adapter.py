@@ -34,6 +34,8 @@ _LOAD_WINDOW_NS = 100_000_000
 _REFUSAL_SHOWN_NS = 200_000_000
 _NEVER = 1 << 62
 _LF = 10
+_LONGEST_ACKNOWLEDGEMENT = 2
+"""An fdcanusb's "OK". An slcan adapter gives "z", "Z" or an empty line."""
 
 
 @kernel
@@ -96,19 +98,21 @@ def _line_end(adapter: Adapter) -> int:
 
 @kernel
 def _next_from_text(transport: Transport, adapter: Adapter, address: int, now_ns: int) -> int:
-    """Take a real serial adapter's next line."""
+    """Take a real serial adapter's next line. A garbled one counts as an error, since it may have been a frame."""
     end, frame = _line_end(adapter), record_at(address, RawFrame)
     if end < 0:
         return NOTHING_YET
     line, adapter.received_start = adapter.received[adapter.received_start : end], end + 1
     clear_frame(frame)
+    length = len(line) if adapter.kind == SLCAN else fdcanusb.signed_length(line)
     if adapter.kind == SLCAN:
         is_frame, is_refusal = slcan.get_frame(line, frame), adapter.received[end] == slcan.BEL
     else:
-        line = line[: max(fdcanusb.signed_length(line), 0)]
+        line = line[: max(length, 0)]
         is_frame, is_refusal = fdcanusb.get_received(line, frame), fdcanusb.is_refusal(line)
-    if is_refusal:
+    if is_refusal or not (is_frame or 0 <= length <= _LONGEST_ACKNOWLEDGEMENT):
         _count_error(transport)
+    if is_refusal:
         adapter.refused_ns, transport.health.refusing, transport.health_changed = now_ns, 1.0, True
     return int(is_frame)
 

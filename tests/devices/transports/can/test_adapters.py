@@ -135,6 +135,20 @@ def test_a_host_drives_two_devices_through_a_second_rig_and_its_stop_plan_stops_
         host.bank.close()
 
 
+@pytest.mark.parametrize(
+    ("adapter", "text"), [("slcan", b"z\r\rt18\r#t1810\r"), ("fdcanusb", b"OK\r\nOK *BD\r\nOK *BE\r\nrcv 1x1 00\r\n")]
+)
+def test_garbled_lines_are_errors_of_the_bus_and_acknowledgements_are_not(tmp_path, wait_for, adapter, text):
+    host = Bench(build(node.keys("host", "link", timeout=60, bus={"adapter": adapter}), folder=tmp_path))
+    with emulator(tmp_path, adapter) as bench:
+        host.bank.open()
+        os.write(bench.bank.links[0].descriptor, text)
+        bench["encoder.n1.position"] = 1
+        wait_for(lambda: host.tick() or (host["encoder.n1.position"] == 1 and stats(host)["bus"]["errors"]))
+        assert stats(host)["bus"]["errors"] == 2
+        host.bank.close()
+
+
 def test_the_played_wire_takes_each_frames_time_and_the_lowest_identifier_goes_first(tmp_path):
     entries = queue.make_queue(1 << 20)
     rig = emulator(tmp_path, "slcan", (1, 2, 3), entries, bitrate=125_000, data_bitrate=None)
