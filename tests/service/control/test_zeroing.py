@@ -142,6 +142,24 @@ def test_a_real_servo_homes_under_its_tight_limit_and_does_not_jump_at_the_new_z
     assert read(bench, "motor.a.homed") == 0
 
 
+def test_a_real_servo_backs_off_its_switch_and_is_zeroed_at_the_edge(start):
+    switch = 'switch = "model.open.output"\nswitch_level = "low"\n[model.open]\ntype = "Constant"\nvalue = 0\n'
+    bench = start(1.78, SEARCH + switch, edit=lambda text: text.replace("value = 0.0", "value = -0.3"))
+    assert bench._ask("arm")["ok"]
+    was_open = False
+    for _ in range(250):  # The switch is pressed below 1.8 rad.
+        follow(bench, 0.008)
+        if (is_open := bench.rig.joint(bench.board.position) > 1.8) != was_open:
+            assert bench._ask("set", values={"model.open.value": float(is_open)})["ok"]
+            was_open = is_open
+    assert read(bench, "motor.a.homed") == 1 and bench.daemon.session.fault is None
+    sent = goals(bench)
+    assert max(abs(b - a) for a, b in itertools.pairwise(sent)) < 0.005
+    assert min(sent[sent.index(next(goal for goal in sent if goal > 1.85)) :]) == pytest.approx(1.8, abs=0.015)
+    assert sent[-1] == pytest.approx(1.8 + 0.3, abs=0.015)
+    assert replays(bench)[0]
+
+
 @pytest.mark.parametrize("loses_power", [False, True])
 def test_a_drive_that_was_silent_during_a_pause_may_have_lost_its_count(start, loses_power):
     bench = start(2.0, HOMING)
@@ -186,6 +204,22 @@ def test_with_no_homing_a_zero_is_not_trusted_after_a_restart_until_it_is_set_ag
     assert bench._ask("arm").get("error") is None
     bench.wait(0.05)
     assert goals(bench) and bench.daemon.session.fault is None and replays(bench)[0]
+
+
+@pytest.mark.parametrize("is_zeroed", [False, True])
+def test_a_restart_that_is_too_quick_for_the_timeout_trips_on_the_zero_if_one_was_set(start, is_zeroed):
+    bench = start(0.0, rig=Rig(**vars(SERVO) | {"driver": "dynamixel", "limits": {}}))
+    assert (not is_zeroed or bench._ask("zero", encoder="a")["ok"]) and bench._ask("arm")["ok"]
+    bench.wait(0.3)
+    assert goals(bench) and bench.daemon.session.fault is None
+    bench.reboot(0.02)
+    bench.wait(0.3)
+    assert (LOST in (bench.daemon.session.fault or "")) == is_zeroed
+    if is_zeroed:
+        bench.got.clear()
+        assert bench._ask("reset")["ok"] and LOST in bench._ask("arm")["error"]
+        bench.wait(0.05)
+        assert not goals(bench) and bench.board.command.kind == "coast"
 
 
 def test_a_zero_from_a_signal_is_not_trusted_after_a_restart(start):
