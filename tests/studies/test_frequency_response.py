@@ -219,6 +219,10 @@ def test_a_real_motor_waits_to_be_armed_and_is_measured_beside_its_twin(tmp_path
                 assert not client.status()["armed"]
                 armed = client.arm(wait=True)
             assert job.wait(200) == 0
+        with rtsim_process(tmp_path, "bode", "host.toml", *options[:-2], "--set", f"control.socket={control}") as job:
+            wait_for(ticks, 200)
+            job.kill()
+            wait_for(lambda: not control.exists(), 30)  # its rig must not stay behind, holding the motor's port
         brief = {"amplitude": 0.2, "low": 4, "high": 8, "duration": 1.3, "settle": 0, "log": tmp_path / "armed.mcap"}
         bode(tmp_path / "host.toml", "motor.hinge.command", "encoder.hinge.position", arm=True, **brief)
     assert rtsim.read_log(tmp_path / "armed.mcap")["motor.hinge.setpoint"].max() > 0.19

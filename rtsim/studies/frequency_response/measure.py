@@ -18,6 +18,7 @@ import numpy as np
 from rtsim.checks.quantities import Quantity
 from rtsim.checks.run import Run
 from rtsim.models.gate import ARMED
+from rtsim.native.children import end_with_parent
 from rtsim.params import ANY_UNIT, Param, Parameterized, unit_of
 from rtsim.params.errors import ConfigError, Place, suggest
 from rtsim.propagator import Simulator
@@ -188,7 +189,10 @@ def whole_log(rig: Rig) -> list[str]:
 
 
 def _run_apart(rig: Rig, overrides: list[str], paced: bool, arm: bool, log: File | None) -> Run:
-    """Run the rig in a process of its own, with its gate, watchdog and control socket. The chirp's end ends it."""
+    """Run the rig in a process of its own, with its gate, watchdog and control socket.
+
+    It ends with the chirp, or with this process if that is killed.
+    """
     if rig.real_motors and not arm:
         _log.warning("the motors are disarmed; the chirp starts once you arm them, with `rtsim ctl arm`")
     settings = [*overrides, *whole_log(rig)]
@@ -197,7 +201,9 @@ def _run_apart(rig: Rig, overrides: list[str], paced: bool, arm: bool, log: File
         command = [sys.executable, "-m", "rtsim", "run", f"--report={report_file}", *[f"--log={log}"] * bool(log)]
         command += [*["--arm"] * arm, *["--fast"] * (not paced)]
         command += [*(f"--set={setting}" for setting in settings), "--", str(rig.path)]
-        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as process:
+        with subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, preexec_fn=end_with_parent
+        ) as process:
             try:
                 status = process.wait()
             finally:
