@@ -82,13 +82,20 @@ def running_rigs(name: str | None = None) -> list[Path]:
     return []
 
 
-def find_rig(name: str | None = None) -> Path:
+def find_rig(name: str | None = None, option: str = "--control") -> Path:
+    """The socket of the one running rig, or of the one so named. An error says to choose with `option`."""
     found = running_rigs(name)
     if not found:
-        raise ConfigError("no rig is running; start one with rtsim run, or name its socket with --control")
+        raise ConfigError(f"no rig is running; start one with rtsim run, or name its socket with {option}")
     if len(found) > 1:
-        raise ConfigError("several rigs are running; choose one with " + " or ".join(f"--control {p}" for p in found))
+        raise ConfigError("several rigs are running; choose one with " + " or ".join(f"{option} {p}" for p in found))
     return found[0]
+
+
+def find_by_name(word: str, as_path: Path, option: str = "--control") -> Path | None:
+    """The socket of the running rig that a bare word names. None if it names none, or is a socket as it stands."""
+    is_name = "/" not in word and not as_path.is_socket()
+    return find_rig(word, option) if is_name and running_rigs(word) else None
 
 
 @contextlib.contextmanager

@@ -64,8 +64,8 @@ def _locate(address: str | os.PathLike[str] | None) -> str:
         raise ConfigError("a rig on this PC needs Linux; give --control tcp://HOST:PORT for one on another")
     if not text:
         return str(addresses.find_rig())
-    is_name = isinstance(address, str) and "/" not in text and not Path(text).is_socket()
-    return str(addresses.find_rig(text)) if is_name and addresses.running_rigs(text) else text
+    named = addresses.find_by_name(text, Path(text)) if isinstance(address, str) else None
+    return str(named or text)
 
 
 def values_in(reply: Mapping[str, Any]) -> dict[str, Value]:
