@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby, permutations
 
-from rtsim.compiler.errors import is_users_class
 from rtsim.devices import Device, Part, make_device
 from rtsim.devices.driver import bridged_paths
 from rtsim.devices.runtime.buses import make_bus, members_of
@@ -17,8 +16,6 @@ from rtsim.models.registry import PARTS
 from rtsim.models.wiring import AttachesToPlant, MayBeReal, WarnsOfStep, Wiring
 from rtsim.params import Table
 from rtsim.params.errors import ConfigError, Problem, Problems, suggest
-from rtsim.params.kinds import Reference
-from rtsim.params.text import is_name
 from rtsim.plant.config import PLANT_TABLES, PlantFiles, PlantTables, build_plant, read_plant
 from rtsim.plant.engine import mujoco_step, step_warnings, uses_mujoco
 from rtsim.plant.system import PlantSystem
@@ -33,7 +30,8 @@ from rtsim.rig.guard import Guard
 from rtsim.rig.homing import homing_signals
 from rtsim.rig.idle_keys import idle_key_warnings
 from rtsim.rig.live_limits import Twin
-from rtsim.rig.netlist import PLANT, Netlist, signal_of, whole_of
+from rtsim.rig.name_checks import check_names_early, check_references
+from rtsim.rig.netlist import PLANT, Netlist, signal_of
 from rtsim.rig.procedures import procedure_warnings, wire_procedure
 from rtsim.rig.relays import Relay
 from rtsim.rig.tables import MotorKeys
@@ -114,7 +112,8 @@ class _Builder:
         wire_supplies(self.netlist, self.entries)
         self.warnings += add_commands(self.netlist, self.motors, self._substep_s, problems)
         if problems.found:
-            self._check_names_early(known, has_plant=bool(document.only(*PLANT_TABLES)))
+            plant_is_broken = not self.plant and bool(document.only(*PLANT_TABLES))
+            check_names_early(self.entries, known, plant_is_broken, problems)
             self.netlist.finish(Problems())  # a signal that is missing may only be waiting for a mistake to be mended
             self._raise_problems()
 
@@ -123,7 +122,7 @@ class _Builder:
         gate_builder = GateBuilder(plan, document, problems)
         gate = gate_builder.build()
         self._check_device_reads()
-        self._check_references()
+        check_references(self.entries, self.plant, self.netlist.signals, self.devices, problems)
         self.netlist.finish(problems)
         if problems.found:
             self._raise_problems()
@@ -259,23 +258,6 @@ class _Builder:
             return entry.path in self._wirings
         return entry.kind == "model" and entry.model is not None and bool(self.plant or not entry.keys.outputs)
 
-    def _check_names_early(self, known: dict[str, Signal], has_plant: bool) -> None:
-        """In a rig with mistakes, report the signal names that would still be wrong once those were mended."""
-        judged = tuple(f"{kind}." for kind in ("model", *PARTS, *(["joint"] if self.plant or not has_plant else [])))
-        unsure = tuple(f"{e.path}.{'model.' if e.model else ''}" for e in self.entries)
-        for entry in self.entries:
-            table = entry.table.get("inputs") if entry.kind == "model" else entry.table.only("command")
-            if not isinstance(table, Table):
-                continue
-            for key, value in table.items():
-                for name in filter(is_name, value if isinstance(value, list) else [value]):
-                    if (
-                        name.startswith(judged)
-                        and not name.startswith(unsure)
-                        and not {name, whole_of(name)} & {*known}
-                    ):
-                        self._problems.add(f'there is no signal "{name}"; {suggest(name, known)}', table.place(key))
-
     def _add_outside_signals(self, document: Table) -> None:
         """Add the signals that the executive and the devices write."""
         self.netlist.external(Signal(ARMED), document.place(), initial=float(not self.real_motors))
@@ -350,27 +332,6 @@ class _Builder:
                 if port.value is None and not netlist.is_fed(f"{path}.{name}"):
                     message = f'the input {path}.{name} is not connected; give it a signal or a constant in "inputs"'
                     self._problems.add(message, place)
-
-    def _check_references(self) -> None:
-        """Check the names in users' models' `Param.reference` fields. A built-in checks its own in `attach`."""
-        for entry in (entry for entry in self.entries if is_users_class(type(entry.model))):
-            for key, param in entry.model.params().items():
-                value, kind = getattr(entry.model, key), getattr(param.kind, "item", param.kind)
-                if isinstance(kind, Reference) and value and (known := self._names_of(kind.target)) is not None:
-                    names = [value] if isinstance(value, str) else value.values() if isinstance(value, dict) else value
-                    for name in names:
-                        if not {name, whole_of(name), name.removeprefix(f"{kind.target}.")} & known:
-                            message = f'there is no {kind.target} "{name}"; {suggest(name, known)}'
-                            self._problems.add(message, entry.model.place(key))
-
-    def _names_of(self, target: str) -> set[str] | None:
-        """What a reference to this kind of thing may say, or None for a kind that a rig does not have."""
-        if target in ("frame", "joint"):
-            ports = (port.partition(".") for port in (self.plant.offered_ports() if self.plant else ()))
-            return {rest.rpartition(".")[0] for kind, _, rest in ports if kind == target}
-        if target in ("model", *PARTS):
-            return {entry.name for entry in self.entries if entry.kind == target}
-        return {"signal": set(self.netlist.signals), "device": {device.name for device in self.devices}}.get(target)
 
     def _add_reports(self) -> None:
         """Give each emulated drive its own copy of what it reports, on which a fault does not reach its inner loops."""
