@@ -30,6 +30,7 @@ def command(
     from rtsim.rig.sources import mesh_files
     from rtsim.service.session import Session
     from rtsim.support import cache
+    from rtsim.support.files import replacing
 
     output = output or Path(rig_file.name).with_suffix(".rtsim")
     if output.exists() and not is_bundle(output):
@@ -38,13 +39,11 @@ def command(
         rig = load_rig(rig_file, overrides or ())
         Session(rig, RunPlan())
     snapshot = rig.snapshot()
-    partial = output.with_name(f".{output.name}.partial")
     try:
         meshes = {str(path): path.read_bytes() for path in mesh_files(rig.assembly)}
-        write_bundle(partial, dataclasses.replace(snapshot, files=snapshot.files | meshes), code)
-        partial.replace(output)
+        with replacing(output) as draft:
+            write_bundle(draft, dataclasses.replace(snapshot, files=snapshot.files | meshes), code)
     except OSError as error:
-        partial.unlink(missing_ok=True)
         raise ConfigError(
             f"cannot write the bundle ({error.strerror}); choose another place with -o", Place(str(output))
         ) from None

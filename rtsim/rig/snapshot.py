@@ -35,6 +35,7 @@ from rtsim.params.table import PlacedValue
 from rtsim.plant.tables import RobotFileSettings
 from rtsim.rig.sources import expansion_path
 from rtsim.support import cache
+from rtsim.support.files import replacing
 from rtsim.telemetry.info import RunInfo
 from rtsim.version import __version__
 
@@ -99,9 +100,8 @@ class Snapshot:
             data = _QUOTED_PATH.sub(pointed, original) if target.suffix.lower() in _TEXT_SUFFIXES else original
             if not target.is_file() or target.read_bytes() != data:
                 target.parent.mkdir(parents=True, exist_ok=True)
-                partial = target.with_name(f".{os.getpid()}.partial")
-                partial.write_bytes(data)
-                partial.replace(target)
+                with replacing(target) as draft:
+                    draft.write_bytes(data)
 
     def _relocated(self, override: str, root: Path) -> str:
         key, _, value = override.partition("=")

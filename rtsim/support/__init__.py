@@ -1,1 +1,1 @@
-"""What any layer may use: the cache of compiled code, progress reports, install hints and lazy imports."""
+"""What any layer may use: the cache of compiled code, progress reports, install hints, lazy imports, safe writes."""

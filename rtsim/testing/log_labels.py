@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from rtsim.params.errors import ConfigError
 from rtsim.service.control.client import Refused
+from rtsim.support.files import replacing
 from rtsim.telemetry import labels
 from rtsim.telemetry.info import Event
 from rtsim.telemetry.log.reader import Log
@@ -91,6 +91,5 @@ class LogLabeller:
         events = [Event(tick, tick / log.info.rate, labels.TEST, test.text, vars(test))]
         if not self._tags.items() <= log.tags.items():
             events.append(Event(tick, events[0].time, labels.TAG, labels.spell_tags(self._tags), {"tags": self._tags}))
-        with tempfile.TemporaryDirectory(prefix=".rtsim-", dir=path.parent) as scratch:
-            recover(log, copy := Path(scratch, path.name), adding=events)
-            copy.replace(path)
+        with replacing(path) as draft:
+            recover(log, draft, adding=events)

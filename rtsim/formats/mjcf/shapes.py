@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import io
-import os
 from typing import Any
 
 import numpy as np
@@ -13,6 +11,7 @@ from rtsim.formats.mjcf.model import Mjcf
 from rtsim.formats.shapes import triangles
 from rtsim.multibody.scene import Geometry, Pose
 from rtsim.support import cache
+from rtsim.support.files import replacing
 
 _LAST_DRAWN_GROUP = 2
 """MuJoCo's viewer starts with the higher groups hidden, and models keep their collision shapes there."""
@@ -87,10 +86,7 @@ def _stored(mesh: Mesh) -> str:
     """The path of an OBJ file of this mesh. Where the cache cannot be written, that mesh counts as missing."""
     path = cache.folder().absolute() / f"{cache.digest(mesh.vertices.tobytes(), mesh.faces.tobytes())[:32]}.obj"
     if not path.is_file() and cache.is_writable():
-        text = io.BytesIO()
-        np.savetxt(text, mesh.vertices, "v %.9g %.9g %.9g")
-        np.savetxt(text, mesh.faces + 1, "f %d %d %d")
-        partial = path.with_suffix(f".{os.getpid()}.partial")
-        partial.write_bytes(text.getvalue())
-        partial.replace(path)
+        with replacing(path) as draft, draft.open("wb") as file:
+            np.savetxt(file, mesh.vertices, "v %.9g %.9g %.9g")
+            np.savetxt(file, mesh.faces + 1, "f %d %d %d")
     return str(path)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 import uuid
 import zipfile
@@ -18,6 +17,7 @@ from rtsim.rig.fmu_export.variables import ExportedVariable, choose_variables
 from rtsim.rig.netlist import PLANT
 from rtsim.rig.rig import Rig
 from rtsim.support import cache
+from rtsim.support.files import replacing
 
 _DESCRIPTION = "modelDescription.xml"
 
@@ -54,15 +54,11 @@ def write_fmu(
         _DESCRIPTION: model_description(rig, identifier, guid, variables),
         f"binaries/linux64/{identifier}.so": link(zig, objects, header, guid),
     }
-    partial = file.with_name(f".{file.name}.partial")
     try:
-        with zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
+        with replacing(file) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
             for name, data in contents.items():
                 archive.writestr(name, data)
-        partial.replace(file)
     except OSError as error:
-        with contextlib.suppress(OSError):
-            partial.unlink()
         raise ConfigError(
             f"cannot write the FMU ({error.strerror}); choose another place with -o", Place(str(file))
         ) from None

@@ -16,6 +16,7 @@ from rtsim.rig.tuned_file import TunedFile, tuned_file
 from rtsim.service.control.parameters import ParameterMirror
 from rtsim.service.control.protocol import INVALID, Refused
 from rtsim.service.control.request import Request
+from rtsim.support.files import replacing
 from rtsim.telemetry.rows import Rows
 
 _MOST_LISTED = 10
@@ -77,21 +78,17 @@ class Tuning:
         self._saving = _Saving(request, path, values, outcome)
 
     def _write(self, path: Path, machine: Machine, typed: Mapping[str, Any], zeros: Mapping[str, float]) -> TunedFile:
-        place, partial = Place(str(path)), path.with_name(f".{path.name}.{os.getpid()}.partial")
+        place = Place(str(path))
         try:
             is_own = path.is_file() and path in self._written and path.read_bytes() == self._written[path]
             if os.path.lexists(path) and not is_own:
                 raise ConfigError("exists, and save replaces only what this run has saved; choose another name", place)
             tuned = tuned_file(self._rig, machine, typed, path.parent, zeros)
             data = tuned.text.encode()
-            with partial.open("xb") as file:
-                try:
-                    file.write(data)
-                    file.flush()
-                    os.fsync(file.fileno())
-                    partial.replace(path)
-                finally:
-                    partial.unlink(missing_ok=True)
+            with replacing(path) as draft, draft.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
         except OSError as error:
             raise ConfigError(f"cannot be written ({error.strerror}); choose another place", place) from None
         self._written[path] = data

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import re
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -12,6 +11,7 @@ from typing import Any, Literal
 import pydantic
 
 from rtsim.params.errors import ConfigError, Place
+from rtsim.support.files import replacing
 from rtsim.systems.signal import Signal, split_element
 from rtsim.telemetry.info import RunInfo
 from rtsim.telemetry.names import choose_known, element_names, matches
@@ -60,10 +60,8 @@ def layout_path(info: RunInfo) -> Path:
 def save_layout(info: RunInfo, content: object) -> Path:
     path, text = layout_path(info), PlotLayout.model_validate(content).model_dump_json(indent=2)
     try:
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            draft = Path(folder, path.name)
+        with replacing(path) as draft:
             draft.write_text(text + "\n", "utf-8")
-            draft.replace(path)
     except OSError as error:
         raise ConfigError(f"cannot save the layout: {error.strerror}", Place(str(path))) from None
     return path
