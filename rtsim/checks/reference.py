@@ -32,12 +32,14 @@ def sample_reference(signal: Series, judge: Judge, reference: Any, window: Float
         if other.size > 1:
             raise ConfigError(f'{other.name} is a vector; choose an element, as "{other.name}[0]"')
         name = other.name if other.run is signal.run else f"the earlier {other.name}"
-        row = other.time.searchsorted(time + EPSILON) - 1
-        absent = time > np.append(other.time, -np.inf)[row] + other.run.step - EPSILON
-        uncovered = window[absent[rows]]
-        if len(uncovered):
-            judge.require(False, f"{name} has no sample at {clock(uncovered[0])}; narrow the window")
-        wanted = np.where(absent, np.nan, np.interp(time, other.time, other.values))
+        wanted = other.values
+        if other.time is not time:
+            row = other.time.searchsorted(time + EPSILON) - 1
+            absent = time > np.append(other.time, -np.inf)[row] + other.run.step - EPSILON
+            uncovered = window[absent[rows]]
+            if len(uncovered):
+                judge.require(False, f"{name} has no sample at {clock(uncovered[0])}; narrow the window")
+            wanted = np.where(absent, np.nan, np.interp(time, other.time, other.values))
     judge.plot.lines[name] = window, wanted[rows]
     judge.require_finite(name, window, wanted[rows])
     return name, wanted, rows
@@ -56,6 +58,8 @@ def _other_signal(signal: Series, reference: Any) -> Series | None:
 
 def greatest_near(values: Floats, reach: int) -> Floats:
     """The greatest value within `reach` rows of each row. The span doubles at each pass."""
+    if not reach:
+        return values
     reach = min(reach, len(values))
     padded, span = np.pad(values, reach, "edge"), 1
     while (shift := min(span, 2 * reach + 1 - span)) > 0:

@@ -291,10 +291,9 @@ class FunctionBody:
             for shift, multiplier in MIX_STAGES:
                 mixed = self.emit(f"xor {words} {state}, {with_word('lshr', state, shift)}")
                 state = with_word("mul", mixed, multiplier)
-        whole = self.emit(f"sitofp {words} {with_word('lshr', state, 12)} to {kind}")
-        return self.emit(
-            f"fmul {kind} {self.emit(f'fadd {kind} {whole}, {self.number(0.5)}')}, {self.number(2.0**-52)}"
-        )
+        # This is (top 52 bits + 0.5) / 2**52 exactly, without a conversion, which AVX2 would do lane by lane.
+        from_1_to_2 = self.emit(f"bitcast {words} {with_word('or', with_word('lshr', state, 12), bits(1.0))} to {kind}")
+        return self.emit(f"fsub {kind} {from_1_to_2}, {self.number(1 - 2.0**-53)}")
 
     def _trigonometry(self, batch: list[Sym]) -> None:
         count, angles = self.lanes.count, {node.args[0].id: self.number(node.args[0]) for node in batch}

@@ -58,3 +58,19 @@ def pick(emit: Emit, vectors: Sequence[str], width: int, lanes: Sequence[int]) -
     first, second = [*vectors, "poison"][:2]
     mask = join(emit, [str(lane) for lane in lanes], "i32")
     return emit(f"shufflevector {kind} {first}, {kind} {second}, {vector_of(len(lanes), 'i32')} {mask}")
+
+
+def define_entry(name: str, inner: str, lanes: int, header: int, shared: int) -> str:
+    """A function that spreads word `shared` over that slot's lanes, and calls `inner` on what follows the header."""
+    lines: list[str] = []
+
+    def emit(instruction: str) -> str:
+        lines.append(f"%r{len(lines)} = {instruction}")
+        return f"%r{len(lines) - 1}"
+
+    word, mem, slot = (
+        emit(f"getelementptr double, ptr %all, i64 {at}") for at in (shared, header, header + shared * lanes)
+    )
+    vector = spread(emit, emit(f"load double, ptr {word}"), lanes)
+    lines += [f"store {vector_of(lanes)} {vector}, ptr {slot}, align 8", f'tail call void @"{inner}"(ptr {mem})']
+    return "\n".join([f'define void @"{name}"(ptr %all) nounwind {{', *lines, "ret void", "}"])

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rtsim.compiler.emit import emit_module
+from rtsim.compiler.lanes import define_entry
 from rtsim.compiler.stages import Stages
 from rtsim.compiler.stores import Store
 from rtsim.support import cache, progress
@@ -88,6 +89,17 @@ def compile_functions(
         {symbols[name]: each for name, each in (stages or {}).items()},
     )
     return compile_module(text, list(functions))
+
+
+def compile_for_batch(functions: Mapping[str, Sequence[Store]], lanes: int, header: int, shared: int) -> MachineCode:
+    """As `compile_functions` with `lanes`, for a `mem` that starts with `header` words which have no lanes.
+
+    Each function first gives the slot `shared`, in every lane, the value of the header's word of that number.
+    """
+    symbols = [_symbol(number) for number in range(len(functions))]
+    inner = {f"{symbol}.lanes": stores for symbol, stores in zip(symbols, functions.values(), strict=True)}
+    entries = [define_entry(symbol, f"{symbol}.lanes", lanes, header, shared) for symbol in symbols]
+    return compile_module("\n".join([emit_module(inner, has_fma(), lanes), *entries]), list(functions))
 
 
 def compile_module(text: str, names: Sequence[str]) -> MachineCode:

@@ -124,9 +124,15 @@ def convert(value: Any, unit: str) -> float:
     number, written = _split(value)
     if not written:
         return number
+    scale, turns = _conversion(written, unit)
+    return number * scale.factor * turns + scale.offset
+
+
+@functools.lru_cache(1024)
+def _conversion(written: str, unit: str) -> tuple[Scale, float]:
+    """The reading of a written unit that suits the wanted one, and the factor between their turns and radians."""
     if unit == ANY_UNIT:
-        scale = _only_reading(written)
-        return number * scale.factor + scale.offset
+        return _only_reading(written), 1.0
     first = None
     for scale in _readings(written):
         first = first or scale
@@ -136,13 +142,14 @@ def convert(value: Any, unit: str) -> float:
                 raise Unsuitable(f'is for a field declared in "{one}", which is not SI (declare "{_si_name(wanted)}")')
             turns = _turns(scale, wanted)
             if turns is not None:
-                return number * scale.factor * turns + scale.offset
+                return scale, turns
     if first is None:
         raise Unsuitable(f"has the unknown unit {show(written)}")
     name = _si_name(first)
     raise Unsuitable(f"is {_QUANTITIES.get(name, f'in {name}' if name else 'a pure number')}")
 
 
+@functools.lru_cache(1024)
 def _split(text: str) -> tuple[float, str]:
     if len(text) > _MAX_CHARACTERS:
         raise Unsuitable(f"is longer than {_MAX_CHARACTERS} characters")

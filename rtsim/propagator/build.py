@@ -89,7 +89,7 @@ def build_program(
     image = assembly.layout.image()
     image[[k.SEED, k.TRIAL_STEP]] = seed_number(seed), step_ns / 1e9
     image[k.TIME], image.view(np.int64)[k.NOW] = start_ns / 1e9, start_ns
-    return Program(assembly, code, plan, image)
+    return Program(assembly, code, plan, image, integrator)
 
 
 def _find_signals(flat: Flat, signals: Mapping[str, str] | None) -> dict[str, PortRef]:

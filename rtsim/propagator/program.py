@@ -44,7 +44,9 @@ def seed_number(seed: int) -> int:
 class Program:
     """A compiled system. It holds no state of a run: each run has a Machine of its own, from `new_machine`."""
 
-    def __init__(self, assembly: LoweredProgram, code: MachineCode, plan: Words, image: Floats) -> None:
+    def __init__(
+        self, assembly: LoweredProgram, code: MachineCode, plan: Words, image: Floats, integrator: str
+    ) -> None:
         self.context = assembly.context
         """What every run starts from."""
         self.step_ns = assembly.clocks.step_ns
@@ -92,6 +94,9 @@ class Program:
         self.has_foreign_code = bool(foreign)
         self.calls_out = bool(calls or links)
         """Its traced code calls Python or a foreign model."""
+        has_own_steps = assembly.witness_clocks or assembly.given_slots or integrator == "adaptive"
+        self.lane_functions = None if has_own_steps or tasks or natives or calls else assembly.code.functions
+        """The traced functions, if they are all that it runs and all its runs keep the same times. See `Lanes`."""
         self._setup = RunnerSetup(self.context, self.regions, tasks, threads, calls, assembly.handles, natives, foreign)
         self._plan, self._image = plan, image
         self._runners: dict[int, ModelRunner] = {}

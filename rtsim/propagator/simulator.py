@@ -20,7 +20,7 @@ from rtsim.propagator.build import build_program
 from rtsim.propagator.checkpoints.checkpoint import Checkpoint
 from rtsim.propagator.faults.fault import Fault
 from rtsim.propagator.lowering.layout import HANDLE
-from rtsim.propagator.machine import Floats
+from rtsim.propagator.machine import Floats, Words
 from rtsim.propagator.program import Program
 from rtsim.systems.context import Context, SimulationFault
 from rtsim.systems.signal import find_signal
@@ -29,7 +29,7 @@ from rtsim.systems.system import System
 __all__ = ["Checkpoint", "Recording", "Simulator"]  # pickles from release 0.1.0 look for Checkpoint here
 
 # Python handles signals, such as Ctrl-C, between stretches of this many steps.
-_STRETCH = 20_000
+STRETCH = 20_000
 _NOT_GIVEN = object()
 _NO_COLUMNS, _NO_ROWS = np.zeros(0, np.int64), np.zeros((0, 1))
 
@@ -156,11 +156,11 @@ class Simulator:
         until = _nanoseconds(time)
         if until < words[k.NOW]:
             raise ConfigError(f"the time is {self.time:g} s, which is past {until / 1e9:g} s; call reset() to go back")
-        slots, columns = self._columns(record)
+        slots, columns = recorded_columns(self.program, record)
         self._resume()
         stretches = []
         while True:
-            end = min(until, (int(words[k.NOW]) // self.program.step_ns + _STRETCH) * self.program.step_ns)
+            end = min(until, (int(words[k.NOW]) // self.program.step_ns + STRETCH) * self.program.step_ns)
             count = (end - int(words[k.NOW])) // self.program.step_ns + 1
             rows = np.empty((count, 1 + len(slots))) if len(slots) else _NO_ROWS
             stretches.append(rows[: step.advance(mem, plan, end, slots, rows)])
@@ -287,27 +287,28 @@ class Simulator:
                 raise cause
             raise SimulationFault(self.program.message(self.machine)) from cause
 
-    def _columns(self, record: bool | str | Iterable[str]) -> tuple[Any, dict[str, slice]]:
-        program = self.program
-        if record is False:
-            return _NO_COLUMNS, {}
-        slots: list[int] = []
-        columns = {}
-        if record is True:
-            record = program.signals
-        elif isinstance(record, str):
-            record = [record]
-        for name in record:
-            region = program.regions.get(name)
-            if signal := find_signal(name, program.signals):
-                start, size = program.row.start + signal.column, signal.size
-            elif region and region.form != HANDLE and not region.found.port.length:
-                start, size = region.slot, region.form.size
-            else:
-                raise ConfigError(f'there is no signal "{name}" to record; {suggest(name, program.signals)}')
-            columns[name] = slice(1 + len(slots), 1 + len(slots) + size)
-            slots.extend(range(start, start + size))
-        return np.array(slots, np.int64), columns
+
+def recorded_columns(program: Program, record: bool | str | Iterable[str]) -> tuple[Words, dict[str, slice]]:
+    """The slots that a row takes after its time, and the columns of each name in that row."""
+    if record is False:
+        return _NO_COLUMNS, {}
+    slots: list[int] = []
+    columns = {}
+    if record is True:
+        record = program.signals
+    elif isinstance(record, str):
+        record = [record]
+    for name in record:
+        region = program.regions.get(name)
+        if signal := find_signal(name, program.signals):
+            start, size = program.row.start + signal.column, signal.size
+        elif region and region.form != HANDLE and not region.found.port.length:
+            start, size = region.slot, region.form.size
+        else:
+            raise ConfigError(f'there is no signal "{name}" to record; {suggest(name, program.signals)}')
+        columns[name] = slice(1 + len(slots), 1 + len(slots) + size)
+        slots.extend(range(start, start + size))
+    return np.array(slots, np.int64), columns
 
 
 def _compile(context: Context, options: Mapping[str, Any]) -> Program:

@@ -18,11 +18,14 @@ from scipy import stats
 
 import rtsim
 from rtsim.params import Table
+from rtsim.propagator.lanes import Lanes
 from rtsim.rig.sweep import SweepSettings
 from rtsim.studies.campaign import cluster
 from rtsim.studies.campaign.campaign import Campaign
 from rtsim.studies.campaign.cases import Cases
+from rtsim.studies.campaign.judging import Outcome
 from rtsim.studies.campaign.limit import run_limited
+from rtsim.studies.campaign.results import Results
 from rtsim.testing import sweep
 
 MODELS = """
@@ -172,6 +175,47 @@ def test_a_diverging_case_or_a_refused_draw_costs_only_itself(lag):
     assert refused.any() and not refused.all()
     assert list(results["verdict"]) == list(np.where(refused, "error", np.where(diverges, "fault", "passed")))
     assert all("model.lag.x" in message for message in results["message"][diverges & ~refused])
+
+
+def test_cases_that_step_together_equal_their_reruns_alone(lag, monkeypatch):
+    path = lag(f"""samples = 12
+        {RANDOM_TAU.replace('uniform = ["50 ms", "400 ms"]', 'normal = ["200 ms", "150 ms"]')}
+        [sweep.vary."model.lag.growth"]
+        choice = [0, 0, 0, 50]
+        [sweep.vary."executive.integrator"]
+        grid = ["rk4", "adaptive"]
+        [sweep.vary."fault.lost.probability"]
+        uniform = [0.1, 0.9]
+        [fault.lost]
+        target = "model.lag.x"
+        kind = "dropout"
+    """)
+    together, run_in_lanes = [], Lanes.run
+
+    def counting(lanes, starts, *rest):
+        together.extend(starts)
+        return run_in_lanes(lanes, starts, *rest)
+
+    monkeypatch.setattr(Lanes, "run", counting)
+    results = sweep(path, ["sweep.samples=40"], workers=0)
+    campaign = Campaign(rtsim.load_rig(path, ["sweep.samples=40"]))
+    alone = Results(campaign, map(campaign.run, range(80)))
+    np.testing.assert_equal(results.columns, alone.columns)
+    assert set(results["verdict"][26::2]) == {"passed", "failed", "fault", "error"}
+    assert 20 < len(together) < 40
+
+
+def test_cases_that_run_out_of_time_together_are_run_alone():
+    blocked = threading.Event()
+
+    def step_together(numbers):
+        if numbers[0] == 0:
+            return {0: blocked.wait, 1: lambda: Outcome(1, "never judged")}
+        return blocked.wait()
+
+    outcomes = list(run_limited(lambda number: Outcome(number, "passed"), range(4), 1.0, step_together))
+    blocked.set()
+    assert [each.verdict for each in outcomes] == ["lost", "passed", "passed", "passed"]
 
 
 STUCK = """

@@ -77,6 +77,8 @@ def run(quick: bool) -> list[Result]:
         (programs,) = client.run(_count_programs).values()
     pure = sorted(stepping[1:])[len(stepping[1:]) // 2]
     return [
-        Result(f"{count:,} arm cases of 5 s", seconds, "s", "their stepping alone", pure, target=0.5),
-        Result("programs that a worker compiles", programs, "", "one", 1, target=1.0),
+        Result(f"{count:,} arm cases of 5 s", seconds, "s", "their stepping alone", pure, target=1 / 0.6),
+        Result(
+            "programs that a worker compiles", programs, "", "one for a case alone, and one for lanes", 2, target=1.0
+        ),
     ]

@@ -181,9 +181,9 @@ def _undo(mem: Floats, block: Floats, tick: int) -> None:
 
 
 @kernel
-def _start_and_end(m: Machine, block: Floats, tick: int) -> None:
+def _start_and_end(m: Machine, mem: Floats, block: Floats, tick: int) -> None:
     """Activate the faults that are due, remove those that are over, and note when the next needs attention."""
-    mem, at, next_tick, has_row = m.mem, FAULTS, np.inf, False
+    at, next_tick, has_row = FAULTS, np.inf, False
     while at < FAULTS + block[USED]:
         fault = fault_at(block, at)
         size, starts = size_of(fault), not fault.active and fault.start <= tick
@@ -245,18 +245,20 @@ def _shown_already(block: Floats, until: int, row: int) -> bool:
     return False
 
 
-def _inject(mem_address: int, plan_address: int, call: int) -> int:
+@kernel
+def apply(mem_address: int, plan_address: int, mem: Floats, call: int) -> None:
+    """Make one of a tick's three calls. A machine's faults act on `mem`: its own, or its lane of a batch."""
     block = view(mem_address + 8 * k.plan_at(plan_address).injector_slot, BLOCK_SIZE, np.float64)
     now = k.header_at(mem_address).now_ns
     if now < block[NEXT_NS] or block[WANTS_RAW_ROW]:
-        return 0
+        return
     m = machine_at(mem_address, plan_address)
-    mem, (tick, between_ticks) = m.mem, divmod(now, k.plan_at(address_of(m.plan)).step_ns)
+    tick, between_ticks = divmod(now, k.plan_at(address_of(m.plan)).step_ns)
     if between_ticks and call != SHOW:
-        return 0
+        return
     if call == BEGIN:
         _undo(mem, block, tick)
-        _start_and_end(m, block, tick)
+        _start_and_end(m, mem, block, tick)
     at, has_row = FAULTS, False
     while at < FAULTS + block[USED]:
         fault = fault_at(block, at)
@@ -272,13 +274,18 @@ def _inject(mem_address: int, plan_address: int, call: int) -> int:
                 _raw_row(m, block)
                 has_row = True
             place = at + FAULT_SIZE + tick % int(fault.depth) * count
-            copy_bytes(address_of(block) + 8 * place, mem_address + 8 * row, 8 * count)
+            for i in range(count):
+                block[place + i] = mem[row + i]
         elif call == SHOW and fault.kind <= DELAY:
             for i in range(count):
                 if not _shown_already(block, at, row + i):
                     scale, offset = mem[int(fault.slot) + i], mem[int(fault.offset) + i]
                     mem[row + i] = mem[row + i] * scale + offset if scale else offset
         at += size_of(fault)
+
+
+def _inject(mem_address: int, plan_address: int, call: int) -> int:
+    apply(mem_address, plan_address, machine_at(mem_address, plan_address).mem, call)
     return 0
 
 

@@ -143,6 +143,12 @@ class Injector:
         if not j.add(mem[self.slot :], count):
             raise ConfigError("there is no room for another fault; clear some, or shorten a delay", fault.place())
 
+    def remove_all(self, mem: Floats) -> None:
+        """Take every fault out of a machine that has not yet stepped, such as those of the rig file."""
+        block = mem[self.slot :]
+        block[j.FAULTS : j.FAULTS + int(block[j.USED])] = 0.0
+        block[j.USED], block[j.NEXT_NS] = 0.0, math.inf
+
     def warnings(self, fault: Fault) -> list[str]:
         """What the user should know of a fault that is accepted."""
         blinded = dict.fromkeys(blinds for _, blinds in self._checked_records(fault) if blinds)

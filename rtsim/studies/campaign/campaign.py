@@ -2,25 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import json
 import logging
 import marshal
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
 
 from rtsim.checks.check import Check
 from rtsim.checks.run import Run
+from rtsim.compiler import NotInLanes
 from rtsim.params.errors import ConfigError, Place, suggest
 from rtsim.propagator import Simulator
+from rtsim.propagator.lanes import LANES, Lanes
+from rtsim.propagator.simulator import Recording
 from rtsim.rig import Rig
 from rtsim.rig.snapshot import Snapshot
 from rtsim.studies.campaign.case_setup import CaseSetup, SetupPlan, refuse_real_devices
-from rtsim.studies.campaign.cases import Cases
-from rtsim.studies.campaign.judging import ERROR, FAULT, CaseJudge, Function, Outcome
+from rtsim.studies.campaign.cases import Case, Cases
+from rtsim.studies.campaign.judging import ERROR, FAULT, MAX_RECORDED_VALUES, CaseJudge, Function, Outcome
 from rtsim.support import cache
 from rtsim.systems import SimulationFault
 from rtsim.systems.loading import files_of, load_module
@@ -31,6 +38,8 @@ from rtsim.telemetry.transitions import Transitions
 from rtsim.version import __version__
 
 _LOG_STRETCH = 4096
+TICKS_BEFORE_LANES = 25_000
+"""A rig is compiled for lanes once its cases have taken this many ticks, which cost about as much as that does."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +50,22 @@ class WorkerBrief:
     plan: SetupPlan
     function: Function | None
     version: str = __version__
+
+
+@dataclass
+class _RigInUse:
+    """The rig of the latest case, which the next are likely to share."""
+
+    rig: Rig
+    variant: str
+    recorded: list[str]
+    cases_run: int = 0
+
+    @cached_property
+    def lanes(self) -> Lanes | None:
+        with contextlib.suppress(NotInLanes):
+            return Lanes(self.rig.program)
+        return None
 
 
 class Campaign:
@@ -61,7 +86,7 @@ class Campaign:
         self.cases = Cases(settings, rig.executive.seed)
         self.setup = CaseSetup(rig, self.cases, plan)
         self._case_judge = CaseJudge(settings, function or self._load_function())
-        self._recorded: tuple[Rig | None, list[str]] = None, []
+        self._in_use: _RigInUse | None = None
         self.units = {} if plan else self._case_judge.rehearse(self._first_rig().program, self.cases[0])
         """For each declared check: its figure's SI unit, and the unit to plot it in."""
 
@@ -113,20 +138,58 @@ class Campaign:
             log.info("each value of %s makes another rig, which may have to be compiled", ", ".join(structural))
 
     def run(self, number: int, checks: list[Check] | None = None) -> Outcome:
+        """Step one case alone, and judge it."""
         case = self.cases[number]
         try:
             rig, simulator = self.setup.set_up(case)
-            recorded = self._recorded
-            if recorded[0] is not rig:
-                self._recorded = recorded = rig, self._case_judge.signals(rig.program)
-            recording = simulator.advance_to(self._end_s, recorded[1])
+            used = self._in_use
+            if used is None or used.rig is not rig:
+                self._in_use = used = _RigInUse(rig, self.setup.variant(case), self._case_judge.signals(rig.program))
+            used.cases_run += 1
+            recording = simulator.advance_to(self._end_s, used.recorded)
+        except (SimulationFault, ConfigError) as error:
+            return _unjudged(number, error)
+        return self._judge(case, rig, recording, checks)
+
+    def step_together(self, numbers: Sequence[int]) -> dict[int, Callable[[], Outcome]]:
+        """Step the first few of these cases in SIMD lanes, if they can be and it pays.
+
+        Returns a function for each case that it took, which gives the same outcome as `run`.
+        """
+        used = self._in_use
+        if used is None or len(numbers) < 2 or not (lanes := self._lanes_of(used)):
+            return {}
+        upcoming = (self.cases[number] for number in numbers[:LANES])
+        cases = list(takewhile(lambda case: self.setup.variant(case) == used.variant, upcoming))
+        if len(cases) < 2:
+            return {}
+        endings: dict[int, Callable[[], Outcome]] = {case.number: partial(self.run, case.number) for case in cases}
+        ready, starts = [], []
+        for case in cases:
+            with contextlib.suppress(ConfigError):  # which `run` will report
+                rig, simulator = self.setup.set_up(case)
+                if rig is used.rig:
+                    ready.append(case)
+                    starts.append(simulator.machine.mem.copy())
+        for case, result in zip(ready, lanes.run(starts, round(self._end_s * 1e9), used.recorded), strict=True):
+            if isinstance(result, SimulationFault):
+                endings[case.number] = partial(_unjudged, case.number, result)
+            elif result is not None:
+                endings[case.number] = partial(self._judge, case, used.rig, result)
+        return endings
+
+    def _lanes_of(self, used: _RigInUse) -> Lanes | None:
+        program = used.rig.program
+        ticks = self._end_s * 1e9 / program.step_ns
+        width = 1 + sum(program.signals[name].size for name in used.recorded)
+        pays = used.cases_run * ticks >= TICKS_BEFORE_LANES
+        return used.lanes if pays and LANES * ticks * width <= MAX_RECORDED_VALUES else None
+
+    def _judge(self, case: Case, rig: Rig, recording: Recording, checks: list[Check] | None = None) -> Outcome:
+        try:
             return self._case_judge.judge(Run(recording, rig.program.signals, checks=checks), case)
-        except SimulationFault as fault:
-            return Outcome(number, FAULT, str(fault))
         except ConfigError as error:
-            # With no file's name, which differs from worker to worker.
-            texts = (": ".join(filter(None, (problem.place.key, problem.message))) for problem in error.problems)
-            return Outcome(number, ERROR, "\n".join(texts))
+            return _unjudged(case.number, error)
 
     def write_log(self, number: int, path: Path) -> None:
         """Every signal of one case, up to its end or its fault."""
@@ -156,6 +219,14 @@ class Campaign:
                 recorder.event(last, "fault", fault)
         finally:
             recorder.close()
+
+
+def _unjudged(number: int, error: SimulationFault | ConfigError) -> Outcome:
+    if isinstance(error, SimulationFault):
+        return Outcome(number, FAULT, str(error))
+    # With no file's name, which differs from worker to worker.
+    texts = (": ".join(filter(None, (problem.place.key, problem.message))) for problem in error.problems)
+    return Outcome(number, ERROR, "\n".join(texts))
 
 
 def _record(simulator: Simulator, recorder: Recorder, transitions: Transitions, first: int, end: int) -> bool:

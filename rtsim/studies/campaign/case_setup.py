@@ -54,7 +54,10 @@ class SetupPlan(NamedTuple):
 
 
 class CaseSetup:
-    """The maker of a rig and a simulator for each case. It reuses compiled rigs where it can."""
+    """The maker of a rig and a simulator for each case. It reuses compiled rigs where it can.
+
+    A rig that comes with a `plan` has been read with the `overrides` of whoever made that plan.
+    """
 
     def __init__(self, rig: Rig, cases: Cases, plan: SetupPlan | None = None) -> None:
         self._rig, self._axes = rig, cases.axes
@@ -63,6 +66,8 @@ class CaseSetup:
         self._others = [key for key in self._axes if key not in (*self._faults, *self._seeds)]
         bodies = (axis for axis in self._axes.values() if len(axis.parts) == 3 and axis.parts[0] == "body")
         self._inertial = [axis for axis in bodies if axis.parts[2] in _INERTIAL]
+        self._built_in = json.dumps(plan.primed, default=str) if plan else None if self._inertial else "{}"
+        """The values for which the rig serves as it is, if any."""
         self._built = functools.lru_cache(_KEPT_RIGS)(self._build)
         self._local = threading.local()
         self.sources: dict[Path, bytes] = {}
@@ -103,15 +108,18 @@ class CaseSetup:
             return self._built(json.dumps(values, default=str))
 
     def _build(self, values: str) -> tuple[Rig, dict[str, SettableKey]]:
-        document = self._rig.document.without("fault") if self._faults else self._rig.document
-        for axis in self._inertial:
-            document = self._with(document, axis, True, (*axis.parts[:2], "tunable"))
-        for key, value in json.loads(values).items():
-            document = self._with(document, self._axes[key], value)
-        rig = self._rig if document is self._rig.document else Rig(document, self._rig.path, self._rig.overrides)
+        rig = self._rig if values == self._built_in else self._rig_of(json.loads(values))
         refuse_real_devices(rig)
         self.sources |= rig.sources
         return rig, {key: handle for key in self._others if (handle := _handle(rig, self._axes[key].parts))}
+
+    def _rig_of(self, values: Mapping[str, Any]) -> Rig:
+        document = self._rig.document.without("fault") if self._faults else self._rig.document
+        for axis in self._inertial:
+            document = self._with(document, axis, True, (*axis.parts[:2], "tunable"))
+        for key, value in values.items():
+            document = self._with(document, self._axes[key], value)
+        return Rig(document, self._rig.path, self._rig.overrides)
 
     def _with(self, document: Table, axis: Axis, value: Any, parts: tuple[str, ...] = ()) -> Table:
         """Errors then point at the line that varies the key, and a path starts at that file."""
@@ -130,8 +138,9 @@ class CaseSetup:
         document, problems, injector = self._rig.document.only("fault"), Problems(), simulator.program.injector
         for key, value in values.items():
             document = self._with(document, self._axes[key], value)
+        assert injector is not None
+        injector.remove_all(simulator.machine.mem)
         for _, table in named_tables(document, "fault", problems):
-            assert injector is not None
             injector.add(simulator.machine.mem, Fault.from_table(table))
         problems.raise_if_any()
 

@@ -19,6 +19,7 @@ from multiprocessing import resource_tracker
 from typing import Any
 
 from rtsim.params.errors import ConfigError, Place, require
+from rtsim.propagator.lanes import LANES
 from rtsim.studies.campaign.campaign import Campaign, WorkerBrief
 from rtsim.studies.campaign.judging import LOST, Outcome
 from rtsim.studies.campaign.limit import run_limited
@@ -49,7 +50,7 @@ def _run_batch(name: str, job: WorkerBrief, numbers: list[int], limit_s: float) 
             _loaded[name] = Campaign.of_job(job)
         campaign = _loaded[name]
     started = time.perf_counter()
-    return list(run_limited(campaign.run, numbers, limit_s)), time.perf_counter() - started
+    return list(run_limited(campaign.run, numbers, limit_s, campaign.step_together)), time.perf_counter() - started
 
 
 def default_workers() -> int:
@@ -132,7 +133,8 @@ def connected(scheduler: Any, workers: int) -> Iterator[Any]:
 
 def run_on(client: Any, campaign: Campaign, numbers: Iterable[int], limit_s: float) -> Iterator[list[Outcome]]:
     """The outcomes of each batch, as it ends."""
-    dispatcher, suspects = _Dispatcher(client, campaign.job(), limit_s), list[int]()
+    multiple = 1 if campaign.rig.program.lane_functions is None else LANES
+    dispatcher, suspects = _Dispatcher(client, campaign.job(), limit_s, multiple), list[int]()
     try:
         for batch, outcomes in dispatcher.run(deque(numbers), alone=False):
             suspects += batch if outcomes is None else []
@@ -144,11 +146,11 @@ def run_on(client: Any, campaign: Campaign, numbers: Iterable[int], limit_s: flo
 
 
 class _Dispatcher:
-    def __init__(self, client: Any, job: WorkerBrief, limit_s: float) -> None:
+    def __init__(self, client: Any, job: WorkerBrief, limit_s: float, multiple: int) -> None:
         self._client, self._job, self._limit_s, self._name = client, job, limit_s, uuid.uuid4().hex
         self._held = client.submit(_held, job, pure=False)
         self._running: dict[Any, list[int]] = {}
-        self._size = 1
+        self._size, self._multiple = 1, multiple
 
     def run(self, waiting: deque[int], alone: bool) -> Iterator[tuple[list[int], list[Outcome] | None]]:
         """Each batch with its outcomes, or with None if it kept losing its workers."""
@@ -178,6 +180,8 @@ class _Dispatcher:
             self._held = self._client.submit(_held, self._job, pure=False)
         while waiting and len(self._running) < most:
             size = 1 if alone else min(self._size, max(len(waiting) // most, min(len(waiting), self._size // 8), 1))
+            if not alone and len(waiting) >= most * self._multiple:  # fill the lanes, while that leaves no worker idle
+                size += -size % self._multiple
             batch = [waiting.popleft() for _ in range(size)]
             future = self._client.submit(_run_batch, self._name, self._held, batch, self._limit_s, pure=False)
             self._running[future] = batch

@@ -81,7 +81,7 @@ def _batches(
     if campaign.setup.plan.structural:
         numbers = sorted(numbers, key=lambda number: campaign.setup.variant(campaign.cases[number]))
     if workers == 0:
-        with contextlib.closing(run_limited(campaign.run, numbers, limit_s)) as outcomes:
+        with contextlib.closing(run_limited(campaign.run, numbers, limit_s, campaign.step_together)) as outcomes:
             yield from ([outcome] for outcome in outcomes)
     elif numbers:
         with cluster.connected(scheduler, min(workers or cluster.default_workers(), len(numbers))) as client:

@@ -1,0 +1,232 @@
+"""Steps several runs of one program at once, one in each SIMD lane. Each gets the very bits that it would alone.
+
+A batch is a machine like any other, so the same kernels step it. Its `mem` has one header and one set of clocks, and
+between them each of the program's slots LANES times over. Its plan has the slots and sizes to match, and functions that
+were compiled for lanes. Each run keeps a machine of its own too, for its injected faults and its message.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from rtsim.compiler import NotInLanes
+from rtsim.compiler.machine_code import compile_for_batch
+from rtsim.native.intrinsics import address_of, view
+from rtsim.native.kernel import CFunction, kernel
+from rtsim.native.record import array, record, record_at, record_in, size_of
+from rtsim.propagator import machine as k
+from rtsim.propagator import step
+from rtsim.propagator.faults import injection
+from rtsim.propagator.machine import Floats, Machine, MachineHeader, Plan, PlannedCall, Words, plan_of, rows_of
+from rtsim.propagator.program import Program
+from rtsim.propagator.simulator import STRETCH, Recording, recorded_columns
+from rtsim.systems.context import SimulationFault
+
+LANES = 4
+"""The doubles in a 256-bit register."""
+_LINE = 8  # words in a cache line
+_HUGE = 1e300  # a state of smaller numbers has a finite sum, and so has not diverged
+
+Calls = list[tuple[int, int, int]]
+"""A table of PlannedCall."""
+
+
+@record
+class BatchHeader:
+    """The start of a batch's `mem`."""
+
+    shared: MachineHeader  # the time of all lanes, and the gravest status of any
+    own_mem: Words = array(np.int64, LANES)  # the address of each run's own machine; 0 for an idle lane
+    own_plan: Words = array(np.int64, LANES)  # and of that machine's plan
+
+
+_FIRST = -(-size_of(BatchHeader) // (8 * _LINE)) * _LINE
+"""The word of a batch's `mem` at which the lanes start."""
+
+
+class Lanes:
+    """A program, compiled again for lanes. Making one raises NotInLanes if its runs cannot step together."""
+
+    def __init__(self, program: Program) -> None:
+        if program.lane_functions is None:
+            raise NotInLanes("its runs take steps of their own, or call code that was not traced")
+        functions = {str(number): stores for number, stores in enumerate(program.lane_functions)}
+        self._program, self._alone = program, program.new_machine()
+        self._code = compile_for_batch(functions, LANES, header=_FIRST, shared=k.TIME)
+        addresses = {program.code.address(name): self._code.address(name) for name in functions}
+        if program.injector:
+            addresses[injection.INJECT.address] = _INJECT.address
+        self._plan = _widened_plan(self._alone, addresses)
+
+    def run(
+        self, starts: Sequence[Floats], until_ns: int, names: Iterable[str]
+    ) -> list[Recording | SimulationFault | None]:
+        """What `Simulator.advance_to` would return or raise for each of up to LANES runs, which record `names`.
+
+        A start is the `mem` of a machine that has not yet stepped, and is used up. The answer is None for a run whose
+        state has overflowed, since only the integrator can tell when; run that one alone.
+        """
+        slots, columns = recorded_columns(self._program, names)
+        batch, step_ns = _Batch(self._plan, self._alone, starts), self._program.step_ns
+        (mem, words, plan), count = batch.machine, 0
+        wanted = (_FIRST + slots * LANES + np.arange(LANES)[:, None]).reshape(-1)
+        rows = np.empty(((until_ns - int(words[k.NOW])) // step_ns + 1, 1 + len(wanted)))
+        results: list[Recording | SimulationFault | None] = [None] * len(starts)
+        while batch.running:
+            end = min(until_ns, (int(words[k.NOW]) // step_ns + STRETCH) * step_ns)
+            count += step.advance(mem, plan, end, wanted, rows[count:])
+            for lane, machine in batch.take_ended(until_ns).items():
+                if machine.mem[k.STATUS] >= k.FAULT:
+                    results[lane] = SimulationFault(self._program.message(machine))
+                else:
+                    own = [0, *range(1 + lane * len(slots), 1 + (lane + 1) * len(slots))]
+                    results[lane] = Recording(rows[:count].take(own, axis=1), columns)
+        return results
+
+
+class _Batch:
+    """A machine with a run in each lane. `alone` is any ordinary machine of the program."""
+
+    def __init__(self, plan: Words, alone: Machine, starts: Sequence[Floats]) -> None:
+        wide, own = record_in(plan, Plan), plan_of(alone)
+        room = np.zeros(wide.mem_size + _LINE)
+        mem = room[-room.ctypes.data // 8 % _LINE :][: wide.mem_size]
+        mem[: k.HEADER] = alone.mem[: k.HEADER]
+        mem[wide.due_slot :] = alone.mem[own.due_slot : own.due_slot + own.clocks.count]
+        self.machine, self._header = Machine(mem, mem.view(np.int64), plan), record_in(mem, BatchHeader)
+        self._lanes = mem[_FIRST : wide.due_slot].reshape(-1, LANES)
+        self._state = self._lanes[own.state_slot : own.state_slot + own.state_size]
+        self.running: dict[int, Machine] = {}
+        """The own machine of each run that has not ended, by its lane."""
+        row_calls = _calls(alone, "row_calls")
+        for lane, start in enumerate(starts):
+            # Some faults need the row at other times. The run's own machine computes that one, since an evaluation
+            # could latch a fault in the other lanes.
+            address = self._address(lane)
+            calls = [(k.ALWAYS, _FROM_LANE.address, address), *row_calls, (k.ALWAYS, _TO_LANE.address, address)]
+            self.running[lane] = Machine(start, start.view(np.int64), _with_tables(alone.plan, {"row_calls": calls}))
+            self._header.own_plan[lane] = self.running[lane].plan.ctypes.data
+            self._copy(_TO_LANE, self.running[lane], lane)
+        self._fill_idle_lanes()
+
+    def take_ended(self, until_ns: int) -> dict[int, Machine]:
+        """The runs that have just ended, back in their own machines. The rest are made ready to go on."""
+        shared, ended = self._header.shared, {}
+        # An orderly stop that comes while integrating ends a run only once the new time has been observed.
+        observed = shared.stage != k.ARRIVED
+        ending, is_time = k.STOPPED if observed else k.FAULT, observed and shared.now_ns >= until_ns
+        for lane in list(self.running):
+            if not (abs(self._state[:, lane]) < _HUGE).all():
+                del self.running[lane]
+            elif is_time or self._lanes[k.STATUS, lane] >= ending:
+                ended[lane] = self.running.pop(lane)
+                self._copy(_FROM_LANE, ended[lane], lane)
+        shared.status = k.RUNNING
+        self._fill_idle_lanes()
+        return ended
+
+    def _fill_idle_lanes(self) -> None:
+        """Have each idle lane copy a run that goes on, so that it neither diverges nor takes branches of its own."""
+        for lane in range(LANES):
+            self._header.own_mem[lane] = self.running[lane].mem.ctypes.data if lane in self.running else 0
+            if self.running and lane not in self.running:
+                model, machine = next(iter(self.running.items()))
+                self._copy(_FROM_LANE, machine, model)
+                self._copy(_TO_LANE, machine, lane)
+
+    def _address(self, lane: int) -> int:
+        return int(self._lanes.ctypes.data + 8 * lane)
+
+    def _copy(self, function: CFunction, machine: Machine, lane: int) -> None:
+        function(machine.mem.ctypes.data, machine.plan.ctypes.data, self._address(lane))
+
+
+def _calls(machine: Machine, table: str) -> Calls:
+    rows = rows_of(machine, getattr(plan_of(machine), table), PlannedCall)
+    return [(call.clock, call.function, call.argument) for call in rows]
+
+
+def _with_tables(plan: Words, tables: Mapping[str, Calls]) -> Words:
+    """A copy of a plan, in which these tables of calls are replaced."""
+    parts = [plan.copy()]
+    new = record_in(parts[0], Plan)
+    for name, calls in tables.items():
+        setattr(new, name, (new.plan_size, len(calls)))
+        parts.append(np.array(calls, PlannedCall).view(np.int64))
+        new.plan_size += len(parts[-1])
+    return np.concatenate(parts)
+
+
+def _widened_plan(alone: Machine, addresses: Mapping[int, int]) -> Words:
+    """A batch's plan, from that of one run. `addresses` maps each of its functions to the one for lanes."""
+    tables = {}
+    for name in ("start_calls", "observe_calls", "act_calls", "row_calls", "finish_calls"):
+        calls = [(clock, old and addresses[old], argument) for clock, old, argument in _calls(alone, name)]
+        tables[name] = [*calls, (k.ALWAYS, _GATHER_STATUS.address, 0)]
+    words = _with_tables(alone.plan, tables)
+    plan, own = record_in(words, Plan), plan_of(alone)
+    for name in ("derivative", "before_derivative", "after_derivative", "position_rate", "projection"):
+        if old := getattr(own, name):
+            setattr(plan, name, addresses[old])
+    for name in ("state_slot", "rate_slot", "work_slot"):
+        setattr(plan, name, _FIRST + getattr(own, name) * LANES)
+    plan.state_size, plan.position_count = own.state_size * LANES, own.position_count * LANES
+    plan.due_slot = _FIRST + own.mem_size * LANES
+    plan.mem_size = plan.due_slot + own.clocks.count
+    return words
+
+
+# Calls in a batch's plan.
+
+
+def _inject(mem: int, plan_address: int, call: int) -> int:
+    """Apply each run's faults to its lane."""
+    batch, block = record_at(mem, BatchHeader), k.plan_at(plan_address).injector_slot
+    for lane in range(LANES):
+        own, own_plan = batch.own_mem[lane], batch.own_plan[lane]
+        if own and batch.shared.now_ns >= k.machine_at(own, own_plan).mem[block + injection.NEXT_NS]:
+            k.header_at(own).now_ns, k.header_at(own).time = batch.shared.now_ns, batch.shared.time
+            lanes = view(mem + 8 * _FIRST, k.plan_at(own_plan).mem_size * LANES, np.float64)
+            injection.apply(own, own_plan, lanes[lane::LANES], call)
+    return 0
+
+
+def _gather_status(mem: int, plan_address: int, argument: int) -> int:
+    """Latch any lane's stop or fault in the batch, so that `step.advance` returns where it would for that run alone."""
+    header, statuses = k.header_at(mem), view(mem + 8 * (_FIRST + k.STATUS * LANES), LANES, np.float64)
+    for lane in range(LANES):
+        header.status = max(header.status, statuses[lane])
+    return 0
+
+
+# Calls in a run's own plan, which take the address of its lane.
+
+
+@kernel
+def _copy_values(m: Machine, lane: int, to_lane: bool) -> None:
+    """Copy the slots that traced code uses. That leaves out the time, the injector's block and the message's text."""
+    plan, wide = record_at(address_of(m.plan), Plan), view(lane, len(m.mem) * LANES, np.float64)
+    block, text = plan.injector_slot, plan.text_slot
+    after_block, after_text = block + injection.BLOCK_SIZE if block else k.SEED, text + 1 + k.TEXT_BYTES // 8
+    for first, end in ((k.SEED, block), (after_block, text), (after_text, plan.mem_size)):
+        for slot in range(first, end):
+            if to_lane:
+                wide[slot * LANES] = m.mem[slot]
+            else:
+                m.mem[slot] = wide[slot * LANES]
+
+
+def _to_lane(mem: int, plan_address: int, lane: int) -> int:
+    _copy_values(k.machine_at(mem, plan_address), lane, True)
+    return 0
+
+
+def _from_lane(mem: int, plan_address: int, lane: int) -> int:
+    _copy_values(k.machine_at(mem, plan_address), lane, False)
+    return 0
+
+
+_INJECT, _GATHER_STATUS = CFunction(_inject), CFunction(_gather_status)
+_TO_LANE, _FROM_LANE = CFunction(_to_lane), CFunction(_from_lane)
