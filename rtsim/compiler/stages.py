@@ -8,7 +8,7 @@ bit. So a wrong guess costs time, and never changes a result.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
 from rtsim.compiler.graph import Graph, Sym
@@ -27,7 +27,7 @@ class Stages(NamedTuple):
 
     positions: range
     """Their slots."""
-    changing: Sequence[range]
+    changing: Sequence[Container[int]]
     """The slots that differ from stage to stage, the positions among them."""
     rate_slot: int
     """Of the first position's rate."""

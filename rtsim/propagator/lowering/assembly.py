@@ -294,10 +294,21 @@ class LoweredProgram:
     def rk4_stages(self) -> Stages:
         """What the derivative may know of RK4's stages."""
         state, size, work = int(self.plan.state_slot), int(self.plan.state_size), int(self.plan.work_slot)
-        positions, changing = range(state, state + self.plan.position_count), range(state, state + size)
+        positions = range(state, state + self.plan.position_count)
+        changing = range(k.HEADER), range(state, state + size), self._changed_between_evaluations()
         hints = work + k.RK4_HINTS_ROW * size
         rates = int(self.plan.rate_slot)
-        return Stages(positions, (range(k.HEADER), changing), rates, work, hints, hints + 1, self.layout.reserve)
+        return Stages(positions, changing, rates, work, hints, hints + 1, self.layout.reserve)
+
+    def _changed_between_evaluations(self) -> set[int]:
+        """The slots that the updates write, if the derivative is also evaluated before them, as for an accelerometer.
+
+        Work that depends on none of these serves that evaluation and the integrator's first alike.
+        """
+        calls, functions = self.calls, self.code.functions
+        if all(call.target is not None for call in (*calls.finish, *calls.observe, *calls.act)):
+            return set()
+        return {store.slot for call in calls.act if isinstance(call.target, int) for store in functions[call.target]}
 
 
 def _joined(lists: Iterable[list[ListedCall]]) -> list[ListedCall]:
