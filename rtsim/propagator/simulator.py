@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from rtsim.params import to_si
-from rtsim.params.errors import ConfigError, Problems, RigWarning, listing, suggest
+from rtsim.params.errors import ConfigError, RigWarning, listing, suggest
 from rtsim.propagator import machine as k
 from rtsim.propagator import step
 from rtsim.propagator.build import build_program
@@ -22,6 +22,7 @@ from rtsim.propagator.faults.fault import Fault
 from rtsim.propagator.lowering.layout import HANDLE
 from rtsim.propagator.machine import Floats, Words
 from rtsim.propagator.program import Program
+from rtsim.propagator.setting import set_together
 from rtsim.systems.context import Context, SimulationFault
 from rtsim.systems.signal import find_signal
 from rtsim.systems.system import System
@@ -216,20 +217,7 @@ class Simulator:
         """
         if isinstance(name, Mapping) != (value is _NOT_GIVEN):
             raise ConfigError("give set a name and a value, or one dict of them")
-        mem, left = self.machine.mem, dict(name) if isinstance(name, Mapping) else {name: value}
-        undo = []
-        for _ in range(2):  # what fails is tried again after the rest, so that two limits can pass each other
-            problems = Problems()
-            for key, new in list(left.items()):
-                with problems.gather():
-                    for slot, number in self._writes(key, new):
-                        undo.append((slot, mem[slot]))
-                        mem[slot] = number
-                    del left[key]
-        if problems.found:
-            for slot, number in reversed(undo):
-                mem[slot] = number
-            problems.raise_if_any()
+        set_together(self.machine.mem, name if isinstance(name, Mapping) else {name: value}, self._writes)
         self.machine.words[k.FRESH] = 0
         self._row_is_fresh = False
 

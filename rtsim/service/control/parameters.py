@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rtsim.models.sources.policy import Policy
-from rtsim.params.errors import ConfigError, Place, Problems
+from rtsim.params.errors import ConfigError, Place, located
 from rtsim.propagator.machine import Machine
+from rtsim.propagator.setting import set_together
 
 if TYPE_CHECKING:
     from rtsim.propagator import Program
@@ -99,19 +100,11 @@ class ParameterMirror:
         return _copy(self._machine)
 
     def _encode(self, values: dict[str, Any], trial: Machine) -> Writes:
-        """What fails is tried once more after the rest, so that two limits can pass each other in either order."""
-        writes: Writes = {}
-        for _ in range(2):
-            problems, left = Problems(), dict(values)
-            for name, value in values.items():
-                if len(problems.found) < _MOST_PROBLEMS:
-                    with problems.gather(Place(key=name[:LONGEST_NAME])):
-                        for slot, number in self._program.encode(name, value, trial):
-                            trial.mem[slot] = writes[slot] = number
-                        del left[name]
-            values = left
-        problems.raise_if_any()
-        return writes
+        def encode(name: str, value: Any) -> list[tuple[int, float]]:
+            with located(Place(key=name[:LONGEST_NAME])):
+                return self._program.encode(name, value, trial)
+
+        return set_together(trial.mem, values, encode, _MOST_PROBLEMS)
 
 
 def _write(machine: Machine, writes: Writes) -> None:
