@@ -11,7 +11,7 @@ import numpy as np
 
 from rtsim.compiler.arrays import array
 from rtsim.compiler.errors import TraceError
-from rtsim.compiler.graph import Sym, add, div, logical_and, mul, select, value_of
+from rtsim.compiler.graph import StoredMatrix, Sym, add, div, factors_of, logical_and, mul, select, value_of
 from rtsim.compiler.primitives import BITWISE, TRUTH_VALUED
 from rtsim.compiler.rewrite import cone
 from rtsim.compiler.scalars import power, sign
@@ -55,10 +55,26 @@ _PARTIALS: dict[str, Callable[..., Sequence[Any]]] = {
 }
 
 
+def _chained(partials: Sequence[Any], behind: Sequence[dict[int, Any]]) -> dict[int, Any]:
+    """A result's slopes by the chain rule, from its partial derivatives and its arguments' slopes."""
+    total: dict[int, Any] = {}
+    for partial, row in zip(partials, behind, strict=True):
+        for j, slope in row.items():
+            total[j] = add(total.get(j, 0.0), mul(partial, slope))
+    return total
+
+
 def jacobian(outputs: Sequence[Any], inputs: Sequence[Sym]) -> Any:
     """The matrix of d outputs[i] / d inputs[j]. Where the code branches, it is that of the branch taken."""
     slopes: dict[int, dict[int, Any]] = {node.id: {j: 1.0} for j, node in enumerate(inputs)}
     for node in cone(list(outputs), list(inputs)):
+        if isinstance(node.data, StoredMatrix):  # Its weights have slopes too, so each row is taken term by term.
+            continue
+        if node.op == "row" and isinstance(node.args[0].data, StoredMatrix) and node.id not in slopes:
+            weights, vector = factors_of(node)
+            behind = [slopes.get(factor.id, {}) for factor in (*weights, *vector)]
+            slopes[node.id] = _chained([*map(value_of, vector), *weights], behind)
+            continue
         behind = [slopes.get(arg.id, {}) for arg in node.args]
         if node.id in slopes or node.op in _PIECEWISE_CONSTANT or not any(behind):
             continue
@@ -79,9 +95,6 @@ def jacobian(outputs: Sequence[Any], inputs: Sequence[Sym]) -> Any:
             continue
         if node.op not in _PARTIALS:
             raise TraceError("a model that runs as Python has no derivative; make it traceable")
-        total = slopes[node.id] = {}
-        for partial, row in zip(_PARTIALS[node.op](node, *map(value_of, node.args)), behind, strict=True):
-            for j, slope in row.items():
-                total[j] = add(total.get(j, 0.0), mul(partial, slope))
+        slopes[node.id] = _chained(_PARTIALS[node.op](node, *map(value_of, node.args)), behind)
     rows = [slopes.get(output.id, {}) if type(output) is Sym else {} for output in outputs]
     return array([[row.get(j, 0.0) for j in range(len(inputs))] for row in rows]).reshape(len(rows), len(inputs))

@@ -11,7 +11,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from functools import reduce
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -278,6 +279,7 @@ class Matrix:
     def __init__(self, weights: NDArray[np.float64]) -> None:
         self._key = weights.shape, weights.tobytes()
         self.weights: NDArray[np.float64] = np.frombuffer(self._key[1]).reshape(weights.shape)
+        self.rows, self.columns = weights.shape
         self.has_zeros = not self.weights.all()
 
     def __hash__(self) -> int:
@@ -300,7 +302,55 @@ class Matrix:
     def times(self, vector: Sequence[Any]) -> list[Any]:
         """The elements of the product."""
         product = self.product(vector)
-        return [_row(product, i) for i in range(len(self.weights))]
+        return [_row(product, i) for i in range(self.rows)]
+
+
+class StoredMatrix(NamedTuple):
+    """Where the weights of a product lie in memory, as those of a parameter or a state do.
+
+    Its "product" node has the vector as its first arguments, and then the load of each weight, row by row. So every
+    walk of the graph knows what it reads, though compiled code is given only the vector.
+    """
+
+    rows: int
+    columns: int
+    slot: int
+    row_stride: int
+    column_stride: int
+
+    @classmethod
+    def of(cls, weights: NDArray[Any]) -> StoredMatrix | None:
+        """None unless the weights are loads of evenly spaced slots."""
+        if min(weights.shape) < 2 or not all(type(w) is Sym and w.op == "load" for w in weights.flat):
+            return None
+        slots = np.reshape([w.data for w in weights.flat], weights.shape)
+        down, across = np.diff(slots, axis=0), np.diff(slots, axis=1)
+        if np.ptp(down) or np.ptp(across):
+            return None
+        return cls(len(slots), len(slots[0]), int(slots[0, 0]), int(down[0, 0]), int(across[0, 0]))
+
+    def product(self, args: Sequence[Any]) -> Any:
+        """The node for these arguments, or the product's elements if the weights are no longer in memory."""
+        vector, weights = args[: self.columns], np.array(args[self.columns :], object).reshape(self.rows, -1)
+        if matrix := self.of(weights):
+            return args[-1].graph.node("product", args, matrix)
+        if not any(type(weight) is Sym for weight in weights.flat):
+            return Matrix(weights.astype(float)).product(vector)
+        return [reduce(add, map(mul, row, vector)) for row in weights]
+
+    def times(self, args: Sequence[Any]) -> list[Any]:
+        """The elements of the product."""
+        product = self.product(args)
+        return [_row(product, i) for i in range(self.rows)]
+
+
+def factors_of(row: Sym) -> tuple[Sequence[Any], Sequence[Sym]]:
+    """The weights and the vector whose products a "row" node sums."""
+    (product,), number = row.args, row.data
+    matrix, count = product.data, product.data.columns
+    if isinstance(matrix, Matrix):
+        return matrix.weights[number], product.args
+    return product.args[(number + 1) * count : (number + 2) * count], product.args[:count]
 
 
 def _row(product: Any, number: int) -> Any:

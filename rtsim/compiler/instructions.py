@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from rtsim.compiler import product_loops, sincos
-from rtsim.compiler.graph import LookupTable, Matrix, Sym, Value
+from rtsim.compiler.graph import LookupTable, Matrix, StoredMatrix, Sym, Value
 from rtsim.compiler.lanes import Lanes, join, pick, split, spread, vector_of
 from rtsim.compiler.primitives import (
     BITWISE,
@@ -37,7 +37,12 @@ class NotInLanes(Exception):
 
 
 def result_slots(node: Sym) -> int:
-    return int(node.data) if node.op == "call" else product_loops.padded(len(node.data.weights))
+    return int(node.data) if node.op == "call" else product_loops.padded(node.data.rows)
+
+
+def passed(node: Sym) -> Sequence[Sym]:
+    """The arguments that go through scratch: not the address of a call, and no weights."""
+    return node.args[1:] if node.op == "call" else node.args[: node.data.columns]
 
 
 def _literal(value: float) -> str:
@@ -55,7 +60,7 @@ class LlvmModule:
         self.definitions: list[str] = []
         self.declarations: set[str] = set()
         self.tables: dict[LookupTable, str] = {}
-        self.products: dict[Matrix, str] = {}
+        self.products: dict[Matrix | StoredMatrix, str] = {}
         self.shared: dict[str, str] = {}
         """The name of each function that branches share, by its instructions."""
 
@@ -72,8 +77,8 @@ class LlvmModule:
             self.definitions.append(f"{name} = private constant [{len(table.values)} x double] [{entries}]")
         return self.tables[table]
 
-    def product(self, matrix: Matrix) -> str:
-        """The name of the function `void f(double *vector, double *results)` that multiplies by a matrix."""
+    def product(self, matrix: Matrix | StoredMatrix) -> str:
+        """The name of the function `void f(mem, vector, results)` that multiplies by a matrix."""
         if matrix not in self.products:
             self.products[matrix] = name = f"@product{len(self.products)}"
             self.definitions += product_loops.define_product(name, matrix, _ATTRIBUTES, self.declarations)
@@ -198,7 +203,7 @@ class FunctionBody:
         elif step.op == "call":
             self._call(step)
         elif step.op == "product":
-            self.lines.append(f"call void {self.module.product(step.data)}({self._buffers(step, step.args)})")
+            self.lines.append(f"call void {self.module.product(step.data)}(ptr %mem, {self._buffers(step)})")
         elif step.op in TRUTH_VALUED:
             self.flags[step.id] = self._truth(step)
         elif step.op in ("pack", "half"):
@@ -304,18 +309,18 @@ class FunctionBody:
             first = count * list(angles).index(node.args[0].id)
             self.numbers[node.id] = pick(self.emit, [both[node.op == "cos"]], len(numbers), range(first, first + count))
 
-    def _buffers(self, node: Sym, args: Sequence[Sym]) -> str:
+    def _buffers(self, node: Sym) -> str:
         """Put a node's arguments in scratch, and return the pointers to them and to its results."""
         if self.lanes.count > 1:
             raise NotInLanes(f"a {node.op} cannot run in vector lanes")
         results = self.slots[node.id]
         arguments = results + result_slots(node)
-        for i, arg in enumerate(args):
+        for i, arg in enumerate(passed(node)):
             self.store(self.at("%scratch", arguments + i), self.number(arg))
         return f"ptr {self.at('%scratch', arguments)}, ptr {self.at('%scratch', results)}"
 
     def _call(self, node: Sym) -> None:
-        buffers = self._buffers(node, node.args[1:])
+        buffers = self._buffers(node)
         address = self.emit(f"fptoui double {self.number(node.args[0])} to i64")
         self.lines.append(f"call void {self.emit(f'inttoptr i64 {address} to ptr')}({buffers})")
 

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from rtsim.compiler.graph import Sym
-from rtsim.compiler.instructions import IN_SCRATCH, FunctionBody, result_slots
+from rtsim.compiler.instructions import IN_SCRATCH, FunctionBody, passed, result_slots
 from rtsim.compiler.repeats import Pattern, find_repeats
 from rtsim.compiler.rewrite import LEAVES, roots
 from rtsim.compiler.schedule import Assignment, Branch, Step, makes, needs, schedule
@@ -85,7 +85,7 @@ def lay_out_scratch(
             if node.id in slots:  # a guarded value is assigned twice
                 continue
             slots[node.id] = size
-            size += result_slots(node) + len(node.args) if node.op in IN_SCRATCH else node.width
+            size += result_slots(node) + len(passed(node)) if node.op in IN_SCRATCH else node.width
     slots |= {node.id: slots[node.args[0].id] + node.data for node in wanted.values() if node.op == "row"}
     return slots, size
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rtsim.compiler.errors import TraceError
-from rtsim.compiler.graph import Sym
+from rtsim.compiler.graph import Sym, factors_of
 from rtsim.compiler.primitives import BITWISE, TRUTH_VALUED
 from rtsim.compiler.rewrite import cone, with_selects
 from rtsim.params.errors import require
@@ -84,11 +84,9 @@ def to_sympy(values: Any, names: Mapping[Sym, Any] | None = None) -> Any:
             steps = [(table[i] - table[i - 1]) * indicators["le"](i, index) for i in range(1, len(table))]
             return sympy.Add(table[0], *steps)
         if node.op == "product":
-            return [number(arg) for arg in node.args]
+            return None  # It is no number: only its rows read it.
         if node.op == "row":
-            (product,) = node.args
-            terms = zip(product.data.weights[node.data], done[product.id], strict=True)
-            return sympy.Add(*(number(weight) * element for weight, element in terms))
+            return sympy.Add(*(number(a) * number(b) for a, b in zip(*factors_of(node), strict=True)))
         if node.op not in operations:
             raise TraceError("a delay line, or a model that runs as Python, has no symbolic form")
         conditions = len(node.args) if node.op in ("and", "or", "not") else int(node.op == "select")

@@ -1,4 +1,4 @@
-"""Products with large constant matrices, which compile to loops, give what NumPy gives."""
+"""Products with large matrices, which compile to loops, give what NumPy gives."""
 
 import operator
 from collections import namedtuple
@@ -16,6 +16,7 @@ from rtsim.compiler import (
     evaluate,
     jacobian,
     load_array,
+    substitute,
     symbolic,
     to_sympy,
     trace,
@@ -126,6 +127,39 @@ def test_weights_are_found_wherever_a_model_keeps_them_and_are_put_back(form):
     assert products(values) == 1
     assert evaluate(values, X) == pytest.approx(W1 @ X, abs=1e-13)
     assert owner.weights[0][0] is HELD["net"].first.weights is W1 and all(map(operator.is_, HELD["layers"], layers))
+
+
+class Learner(rtsim.System):
+    first = rtsim.Param.array(shape=W1.shape, default=W1.tolist())
+    second = rtsim.State(W2.T.shape, initial=W2.T)
+    x = rtsim.Input(33)
+    y = rtsim.State(33, output=True)
+
+    @rtsim.update("y", "second", period="1 ms")
+    def act(self, c):
+        return np.tanh(c.first @ c.x) @ c.second, 0.5 * c.second
+
+
+def test_weights_in_a_parameter_or_a_state_are_loops_too_and_can_change_in_a_run():
+    sim = rtsim.Simulator(Learner(), {"x": X})
+    assert sim.program.code.source.count("ptr %mem, ptr %vector") == 2
+    sim.advance_to(0.001)
+    assert sim["y"] == pytest.approx(W2 @ np.tanh(W1 @ X), abs=1e-13)
+    sim.set("first", PRUNED)
+    sim.advance_to(0.002)
+    assert sim["y"] == pytest.approx(0.5 * W2 @ np.tanh(PRUNED @ X), abs=1e-13)
+
+
+@pytest.mark.parametrize(("rows", "count"), [(slice(None), 1), (slice(None, None, -2), 1), ([1, 0, *range(2, 70)], 0)])
+def test_weights_in_memory_have_values_slopes_and_terms(rows, count):
+    loads, mem = load_array(Graph(), 0, 33 + W1.size), np.concatenate([X, W1.ravel()])
+    x, weights = loads[:33], loads[33:].reshape(W1.shape)[rows]
+    values = weights @ x
+    assert products(values) == count
+    assert compiled(values, mem) == pytest.approx(W1[rows] @ X, abs=1e-13)
+    assert evaluate(substitute(values, {weights[0, 0]: W1[rows][0, 0]}), mem) == pytest.approx(W1[rows] @ X, abs=1e-13)
+    assert evaluate(jacobian(values[:2], [x[4], weights[1, 7]]), mem).T.tolist() == [[*W1[rows][:2, 4]], [0, X[7]]]
+    assert {str(term) for term in to_sympy(values[1]).args} >= {f"mem_0*mem_{weights[1, 0].data}"}
 
 
 def test_a_weight_of_zero_ignores_a_value_that_is_not_finite():
