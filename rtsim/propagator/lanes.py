@@ -81,8 +81,8 @@ class Lanes:
                 if machine.mem[k.STATUS] >= k.FAULT:
                     results[lane] = SimulationFault(self._program.message(machine))
                 else:
-                    own = [0, *range(1 + lane * len(slots), 1 + (lane + 1) * len(slots))]
-                    results[lane] = Recording(rows[:count].take(own, axis=1), columns)
+                    own = rows[:count, 1 + lane * len(slots) :][:, : len(slots)]
+                    results[lane] = Recording(np.hstack([rows[:count, :1], own]), columns)
         return results
 
 

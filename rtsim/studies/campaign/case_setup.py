@@ -6,15 +6,17 @@ from memory makes another rig. Whatever ran before, and wherever, a case starts 
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
+import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rtsim.multibody.tree import Tree
-from rtsim.params import Table, to_si
+from rtsim.params import Table, read_document, to_si
 from rtsim.params.errors import ConfigError, Problems, suggest
 from rtsim.params.table import PlacedValue
 from rtsim.params.text import is_name
@@ -23,7 +25,8 @@ from rtsim.propagator.faults.fault import Fault
 from rtsim.rig import Rig
 from rtsim.rig.entries import named_tables, subtable
 from rtsim.rig.netlist import whole_of
-from rtsim.rig.sweep import as_overrides
+from rtsim.rig.rig import read_rig
+from rtsim.rig.sweep import SweepSettings, as_overrides
 from rtsim.studies.campaign.cases import Axis, Case, Cases, is_quantity
 
 _KEPT_RIGS = 16
@@ -64,9 +67,8 @@ class CaseSetup:
         self._faults = [key for key, axis in self._axes.items() if axis.parts[0] == "fault"]
         self._seeds = [key for key, axis in self._axes.items() if axis.parts == _SEED]
         self._others = [key for key in self._axes if key not in (*self._faults, *self._seeds)]
-        bodies = (axis for axis in self._axes.values() if len(axis.parts) == 3 and axis.parts[0] == "body")
-        self._inertial = [axis for axis in bodies if axis.parts[2] in _INERTIAL]
-        self._built_in = json.dumps(plan.primed, default=str) if plan else None if self._inertial else "{}"
+        self._inertial = _not_yet_tunable(rig.document, cases)
+        self._built_in = None if self._inertial else json.dumps(plan.primed if plan else {}, default=str)
         """The values for which the rig serves as it is, if any."""
         self._built = functools.lru_cache(_KEPT_RIGS)(self._build)
         self._local = threading.local()
@@ -78,8 +80,8 @@ class CaseSetup:
 
     def overrides(self) -> list[str]:
         """What makes the rig as written into the one that is compiled, so that a worker compiles no other."""
-        keys = {(*axis.parts[:2], "tunable"): True for axis in self._inertial}
-        return as_overrides(keys | {self._axes[key].parts: value for key, value in self.plan.primed.items()})
+        primed = {self._axes[key].parts: value for key, value in self.plan.primed.items()}
+        return _making_tunable(self._inertial) + as_overrides(primed)
 
     def variant(self, case: Case) -> str:
         """A key for the rig that a case needs. Cases with the same key share a rig."""
@@ -213,6 +215,29 @@ class CaseSetup:
         for value in [*examples[:_KEPT_RIGS], *(value for value in examples[_KEPT_RIGS:] if is_name(value))]:
             self._rig_with({axis.key: value})
         return None, {}
+
+
+def read_rig_to_sweep(path: str | os.PathLike[str], overrides: Iterable[str]) -> Rig:
+    """As `read_rig`, with the inertias that vary already in memory. That spares compiling the rig as written too."""
+    overrides = [overrides] if isinstance(overrides, str) else list(overrides)
+    if isinstance(path, str | os.PathLike):
+        with contextlib.suppress(ConfigError):  # the rig as written, and then the plan, name the place of a mistake
+            document = read_document(Path(path), overrides)
+            cases = Cases(SweepSettings.from_table(subtable(document, "sweep")), 0)
+            if tunable := _making_tunable(_not_yet_tunable(document, cases)):
+                return read_rig(path, overrides + tunable)
+    return read_rig(path, overrides)
+
+
+def _not_yet_tunable(document: Table, cases: Cases) -> list[Axis]:
+    """The varied keys of bodies' inertias that are not in memory."""
+    axes = (axis for axis in cases.axes.values() if len(axis.parts) == 3 and axis.parts[0] == "body")
+    tunable = [name for name, body in named_tables(document, "body", Problems()) if body.get("tunable") is True]
+    return [axis for axis in axes if axis.parts[2] in _INERTIAL and axis.parts[1] not in tunable]
+
+
+def _making_tunable(axes: list[Axis]) -> list[str]:
+    return as_overrides({(*axis.parts[:2], "tunable"): True for axis in axes})
 
 
 def refuse_real_devices(rig: Rig) -> None:

@@ -13,9 +13,9 @@ from typing import Any
 from rtsim.checks.quantities import Quantity
 from rtsim.params import Param, Parameterized
 from rtsim.params.errors import ConfigError, Place, require
-from rtsim.rig.rig import read_rig
 from rtsim.studies.campaign import cluster
 from rtsim.studies.campaign.campaign import Campaign
+from rtsim.studies.campaign.case_setup import read_rig_to_sweep
 from rtsim.studies.campaign.judging import Function, Outcome
 from rtsim.studies.campaign.limit import run_limited
 from rtsim.studies.campaign.outcome_file import OutcomeFile
@@ -50,7 +50,7 @@ def sweep(
     if workers is not None and (scheduler is not None or not 0 <= workers <= cluster.MAX_WORKERS):
         raise ConfigError(f"give 0 to {cluster.MAX_WORKERS} local workers, or else a scheduler", Place(key="--workers"))
     limit_s = min(_Limit(timeout=timeout).timeout, 1e6)
-    campaign, outcome_file = Campaign(read_rig(rig, overrides), check), None
+    campaign, outcome_file = Campaign(read_rig_to_sweep(rig, overrides), check), None
     campaign.warn()
     count = campaign.cases.count
     if output is not None:
