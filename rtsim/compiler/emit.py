@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
 from functools import reduce
 from typing import Any
@@ -18,12 +18,16 @@ from rtsim.compiler.stores import Store, values_of, with_values
 
 
 def emit_module(
-    functions: Mapping[str, Sequence[Store]], has_fma: bool, lanes: int = 1, stages: Mapping[str, Stages] | None = None
+    functions: Mapping[str, Sequence[Store]],
+    has_fma: bool,
+    lanes: int = 1,
+    stages: Mapping[str, Stages] | None = None,
+    unread: Container[int] = (),
 ) -> str:
-    """`stages` names the functions that RK4 calls as its derivative."""
+    """`stages` names the functions that RK4 calls as its derivative. Stores to the slots `unread` are left out."""
     emitter = _Emitter(has_fma, lanes)
     for name, stores in functions.items():
-        emitter.add(name, stores, (stages or {}).get(name))
+        emitter.add(name, stores, (stages or {}).get(name), unread)
     return "\n".join([*emitter.module.definitions, *sorted(emitter.module.declarations)])
 
 
@@ -37,10 +41,11 @@ class _Emitter:
     def __init__(self, has_fma: bool, lanes: int) -> None:
         self.module, self._has_fma, self._lanes = LlvmModule(), has_fma, lanes
 
-    def add(self, name: str, stores: Sequence[Store], stages: Stages | None) -> None:
+    def add(self, name: str, stores: Sequence[Store], stages: Stages | None, unread: Container[int]) -> None:
         """Emit a function in the fastest form that can be scheduled. All forms give the same bits."""
         if self._has_fma:
             stores = _rewritten(stores, fused)
+        stores = [store for store in stores if store.slot not in unread]  # only now, so that the rest fuse as ever
         if self._lanes == 1:
             with suppress(TangledBranches):
                 if not (stages and self._in_stages(name, stores, stages)):

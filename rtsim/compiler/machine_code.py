@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -91,15 +91,18 @@ def compile_functions(
     return compile_module(text, list(functions))
 
 
-def compile_for_batch(functions: Mapping[str, Sequence[Store]], lanes: int, header: int, shared: int) -> MachineCode:
+def compile_for_batch(
+    functions: Mapping[str, Sequence[Store]], lanes: int, header: int, shared: int, unread: Container[int]
+) -> MachineCode:
     """As `compile_functions` with `lanes`, for a `mem` that starts with `header` words which have no lanes.
 
     Each function first gives the slot `shared`, in every lane, the value of the header's word of that number.
+    Nothing is computed for the slots `unread`.
     """
     symbols = [_symbol(number) for number in range(len(functions))]
     inner = {f"{symbol}.lanes": stores for symbol, stores in zip(symbols, functions.values(), strict=True)}
     entries = [define_entry(symbol, f"{symbol}.lanes", lanes, header, shared) for symbol in symbols]
-    return compile_module("\n".join([emit_module(inner, has_fma(), lanes), *entries]), list(functions))
+    return compile_module("\n".join([emit_module(inner, has_fma(), lanes, unread=unread), *entries]), list(functions))
 
 
 def compile_module(text: str, names: Sequence[str]) -> MachineCode:

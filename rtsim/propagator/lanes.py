@@ -47,28 +47,31 @@ _FIRST = -(-size_of(BatchHeader) // (8 * _LINE)) * _LINE
 
 
 class Lanes:
-    """A program, compiled again for lanes. Making one raises NotInLanes if its runs cannot step together."""
+    """A program, compiled again for lanes that record the signals `names`.
 
-    def __init__(self, program: Program) -> None:
+    Making one raises NotInLanes if the program's runs cannot step together.
+    """
+
+    def __init__(self, program: Program, names: Iterable[str]) -> None:
         if program.lane_functions is None:
             raise NotInLanes("its runs take steps of their own, or call code that was not traced")
         functions = {str(number): stores for number, stores in enumerate(program.lane_functions)}
         self._program, self._alone = program, program.new_machine()
-        self._code = compile_for_batch(functions, LANES, header=_FIRST, shared=k.TIME)
+        self._slots, self._columns = recorded_columns(program, names)
+        unread = set(range(program.row.start, program.row.stop)).difference(self._slots.tolist())
+        self._code = compile_for_batch(functions, LANES, header=_FIRST, shared=k.TIME, unread=unread)
         addresses = {program.code.address(name): self._code.address(name) for name in functions}
         if program.injector:
             addresses[injection.INJECT.address] = _INJECT.address
         self._plan = _widened_plan(self._alone, addresses)
 
-    def run(
-        self, starts: Sequence[Floats], until_ns: int, names: Iterable[str]
-    ) -> list[Recording | SimulationFault | None]:
-        """What `Simulator.advance_to` would return or raise for each of up to LANES runs, which record `names`.
+    def run(self, starts: Sequence[Floats], until_ns: int) -> list[Recording | SimulationFault | None]:
+        """What `Simulator.advance_to` would return or raise for each of up to LANES runs.
 
         A start is the `mem` of a machine that has not yet stepped, and is used up. The answer is None for a run whose
         state has overflowed, since only the integrator can tell when; run that one alone.
         """
-        slots, columns = recorded_columns(self._program, names)
+        slots = self._slots
         batch, step_ns = _Batch(self._plan, self._alone, starts), self._program.step_ns
         (mem, words, plan), count = batch.machine, 0
         wanted = (_FIRST + slots * LANES + np.arange(LANES)[:, None]).reshape(-1)
@@ -82,7 +85,7 @@ class Lanes:
                     results[lane] = SimulationFault(self._program.message(machine))
                 else:
                     own = rows[:count, 1 + lane * len(slots) :][:, : len(slots)]
-                    results[lane] = Recording(np.hstack([rows[:count, :1], own]), columns)
+                    results[lane] = Recording(np.hstack([rows[:count, :1], own]), self._columns)
         return results
 
 

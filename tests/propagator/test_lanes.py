@@ -70,7 +70,7 @@ class Ending(rtsim.System):
 def pendulum():
     rig = rtsim.load_rig(configs_folder() / "pendulum.toml", ['encoder.hinge.jitter="2 ms"'])
     rig.add_model("ending", Ending())
-    return rig.program, Lanes(rig.program)
+    return rig.program, Lanes(rig.program, rig.program.signals)
 
 
 def as_bits(result):
@@ -79,13 +79,13 @@ def as_bits(result):
     return result and [result.time.tobytes(), *(values.tobytes() for values in result.values())]
 
 
-def both_ways(program, lanes, simulators, seconds=0.2):
+def both_ways(lanes, simulators, seconds=0.2, record=True):
     """The result of each run in its lane, and alone."""
     starts = [simulator.machine.mem.copy() for simulator in simulators]
-    together, alone = lanes.run(starts, round(seconds * 1e9), program.signals), []
+    together, alone = lanes.run(starts, round(seconds * 1e9)), []
     for simulator in simulators:
         try:
-            alone.append(simulator.advance_to(seconds, record=True))
+            alone.append(simulator.advance_to(seconds, record))
         except rtsim.SimulationFault as fault:
             alone.append(fault)
     return [*map(as_bits, together)], [*map(as_bits, alone)]
@@ -105,7 +105,7 @@ def test_runs_with_their_own_values_noise_faults_and_ends_equal_the_same_runs_al
             for target, kind, keys in chance.sample(FAULTS, 2):
                 simulator.inject(target, kind, at=chance.random() / 5, duration=chance.random() / 10, **keys)
             simulators.append(simulator)
-        together, alone = both_ways(program, lanes, simulators)
+        together, alone = both_ways(lanes, simulators)
         assert together == alone
         results += alone
     messages = "".join(result for result in results if isinstance(result, str))
@@ -115,7 +115,7 @@ def test_runs_with_their_own_values_noise_faults_and_ends_equal_the_same_runs_al
 
 def test_a_run_that_overflows_is_left_to_run_alone_and_disturbs_no_other(pendulum):
     simulators = [rtsim.Simulator(pendulum[0], {"model.ending.growth": growth}) for growth in (0, 50, 1, 20)]
-    together, alone = both_ways(*pendulum, simulators)
+    together, alone = both_ways(pendulum[1], simulators)
     assert together == [alone[0], None, alone[2], None]
     assert "model.ending.x is not finite" in alone[1]
 
@@ -128,7 +128,8 @@ def test_bodies_that_land_at_different_times_by_the_other_integrator():
     for number, simulator in enumerate(simulators):
         for motor in list(rig.program.injector.motors)[:number]:
             simulator.inject(motor, "weak", value=1, at=0.5)
-    together, alone = both_ways(rig.program, Lanes(rig.program), simulators, seconds=3)
+    some = list(rig.program.signals)[::3]
+    together, alone = both_ways(Lanes(rig.program, some), simulators, 3, some)
     assert together == alone and all(isinstance(result, list) for result in alone)
 
 
@@ -161,4 +162,4 @@ class Printing(rtsim.System):
 )
 def test_runs_with_their_own_times_or_with_python_are_refused(model, integrator):
     with pytest.raises(NotInLanes):
-        Lanes(rtsim.Simulator(model(), integrator=integrator).program)
+        Lanes(rtsim.Simulator(model(), integrator=integrator).program, [])

@@ -64,7 +64,7 @@ class _RigInUse:
     @cached_property
     def lanes(self) -> Lanes | None:
         with contextlib.suppress(NotInLanes):
-            return Lanes(self.rig.program)
+            return Lanes(self.rig.program, self.recorded)
         return None
 
 
@@ -171,7 +171,7 @@ class Campaign:
                 if rig is used.rig:
                     ready.append(case)
                     starts.append(simulator.machine.mem.copy())
-        for case, result in zip(ready, lanes.run(starts, round(self._end_s * 1e9), used.recorded), strict=True):
+        for case, result in zip(ready, lanes.run(starts, round(self._end_s * 1e9)), strict=True):
             if isinstance(result, SimulationFault):
                 endings[case.number] = partial(_unjudged, case.number, result)
             elif result is not None:

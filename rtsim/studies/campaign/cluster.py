@@ -110,7 +110,7 @@ def connected(scheduler: Any, workers: int) -> Iterator[Any]:
     with contextlib.ExitStack() as stack:
         if local := scheduler is None:
             settings = {"distributed.scheduler.allowed-failures": 1, "distributed.worker.profile.enabled": False}
-            # With Dask's own setting, malloc hands each case's arrays back to the kernel, which costs a page fault a page.
+            # With Dask's own setting, malloc gives each case's arrays back, and the next case page-faults on them.
             malloc = "distributed.nanny.pre-spawn-environ.MALLOC"
             settings |= {f"{malloc}_TRIM_THRESHOLD_": 2**26, f"{malloc}_MMAP_THRESHOLD_": 2**24}
             # Or else a worker that is down again 15 s after an earlier crash is never started again.
