@@ -25,6 +25,7 @@ _PARTIALS: dict[str, Callable[..., Sequence[Any]]] = {
     "mul": lambda y, a, b: (b, a),
     "div": lambda y, a, b: (div(1.0, b), -y / b),
     "neg": lambda y, a: (-1.0,),
+    "unshared": lambda y, a, branch: (1.0, 0.0),
     "sin": lambda y, a: (np.cos(a),),
     "cos": lambda y, a: (-np.sin(a),),
     "tan": lambda y, a: (1 + y * y,),

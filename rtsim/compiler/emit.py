@@ -15,6 +15,7 @@ from rtsim.compiler.rewrite import with_selects
 from rtsim.compiler.schedule import LANES, TangledBranches, schedule
 from rtsim.compiler.stages import Stages, guesses, set_steady_aside, split
 from rtsim.compiler.stores import Store, values_of, with_values
+from rtsim.compiler.sweeps import emit_sweep, find_sweeps
 
 
 def emit_module(
@@ -43,6 +44,14 @@ class _Emitter:
 
     def add(self, name: str, stores: Sequence[Store], stages: Stages | None, unread: Container[int]) -> None:
         """Emit a function in the fastest form that can be scheduled. All forms give the same bits."""
+        sweeps, stores = find_sweeps(stores)
+        if sweeps:
+            top = FunctionBody(self.module, {}, Lanes(self._lanes))
+            for sweep in sweeps:
+                emit_sweep(top, sweep)
+            top.lines.append(f'call void @"{name}.rest"(ptr %mem)')
+            top.define(f'void @"{name}"(ptr %mem)')
+            name += ".rest"
         if self._has_fma:
             stores = _rewritten(stores, fused)
         stores = [store for store in stores if store.slot not in unread]  # only now, so that the rest fuse as ever

@@ -247,6 +247,14 @@ def guarded(value: Any, otherwise: Any, *conditions: Any) -> Any:
     return apply("guarded", value, otherwise, *unknown) if unknown else value
 
 
+def unshared(value: Any, branch: int) -> Any:
+    """`value`, as a node of its own for each number `branch`.
+
+    Work that two branches share is done before both, even if neither is taken. Work on this is never shared.
+    """
+    return apply("unshared", value, float(branch))
+
+
 def _is_same(a: Any, b: Any) -> bool:
     return a is b or (type(a) is not Sym and type(b) is not Sym and a == b)
 

@@ -255,6 +255,8 @@ class FunctionBody:
         op, kind = node.op, self._type(node)
         if op == "select":
             return self._select(node.args[0], self.number(node.args[1]), self.number(node.args[2]))
+        if op == "unshared":
+            return self.number(node.args[0])
         if op == "result":
             return self._load(self.at("%scratch", self.slots[node.args[0].id] + node.data), 1)
         args = [self.number(arg) for arg in node.args]

@@ -10,8 +10,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-from rtsim.compiler.graph import Sym
+from rtsim.compiler.graph import Sym, Value
 from rtsim.compiler.instructions import IN_SCRATCH, FunctionBody, passed, result_slots
+from rtsim.compiler.lanes import vector_of
 from rtsim.compiler.repeats import Pattern, find_repeats
 from rtsim.compiler.rewrite import LEAVES, roots
 from rtsim.compiler.schedule import Assignment, Branch, Step, makes, needs, schedule
@@ -46,7 +47,7 @@ class Plan:
         self.inside: dict[Branch, list[Part]] = {}
         self.all_parts = list(self._with_inner(self.parts))
         self.straight = [step for part in self.all_parts if not isinstance(part, Pattern) for step in part]
-        self.targets: dict[int, list[int]] = defaultdict(list)
+        self.targets: dict[int, list[Store]] = defaultdict(list)
         """By the id of the node that is stored."""
 
     def _with_inner(self, parts: Sequence[Part]) -> Iterator[Part]:
@@ -103,6 +104,14 @@ def _emit_rounds(top: FunctionBody, name: str, pattern: Pattern) -> None:
         top.lines.append(f'call void @"{name}"(ptr %mem, ptr %scratch, ptr {row}, i64 {number})')
 
 
+def _emit_store(body: FunctionBody, store: Store, value: Value) -> None:
+    if not store.adds:
+        body.store(body.at("%mem", store.slot), body.number(value))
+    elif type(value) is Sym and not (value.op == "const" and value.data == 0.0):
+        pointer, kind = body.at("%mem", store.slot), vector_of(body.lanes.count)
+        body.store(pointer, body.emit(f"fadd {kind} {body.load_memory(pointer)}, {body.number(value)}"))
+
+
 def _emit_steps(body: FunctionBody, name: str, steps: Sequence[Step], plan: Plan) -> None:
     for number, step in enumerate(steps):
         if isinstance(step, Branch):
@@ -114,8 +123,8 @@ def _emit_steps(body: FunctionBody, name: str, steps: Sequence[Step], plan: Plan
         for node in _assigned(step):
             value = step.value if isinstance(step, Assignment) else node
             body.keep(node, value)
-            for slot in plan.targets.get(node.id, ()):
-                body.store(body.at("%mem", slot), body.number(value))
+            for store in plan.targets.get(node.id, ()):
+                _emit_store(body, store, value)
 
 
 def _emit_shared(top: FunctionBody, name: str, steps: Sequence[Step], plan: Plan) -> None:
@@ -153,7 +162,7 @@ class PlannedFunction:
         straight, self._rest = {node.id for step in self.plan.straight for node in _assigned(step)}, []
         for store in early:
             if type(store.value) is Sym and store.value.id in straight:
-                self.plan.targets[store.value.id].append(store.slot)
+                self.plan.targets[store.value.id].append(store)
             else:
                 self._rest.append(store)
         self.waiting = roots(values_of(self._rest + self._late))
@@ -166,6 +175,6 @@ class PlannedFunction:
                 top.number(value)  # read before any late store changes it
         for store in self._rest + self._late:
             if store.index is None:
-                top.store(top.at("%mem", store.slot), top.number(store.value))
+                _emit_store(top, store, store.value)
             else:
                 top.store_indexed(store.slot, store.index, store.size, store.value)

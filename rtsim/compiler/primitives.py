@@ -71,6 +71,7 @@ _ALL: dict[str, Callable[..., float]] = {
     "or": lambda a, b: bool(a) or bool(b),
     "not": operator.not_,
     "select": lambda condition, a, b: a if condition else b,
+    "unshared": lambda a, _branch: a,
     "uniform": _uniform,
     **{name: _on_bits(operation) for name, operation in BITWISE.items()},
     **COMPARISONS,

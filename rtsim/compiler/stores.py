@@ -13,13 +13,15 @@ from rtsim.compiler.rewrite import cone
 class Store(NamedTuple):
     """One assignment to memory: `mem[slot] = value`.
 
-    With an index it is `mem[slot + index] = value`, and the index is kept inside `size` slots.
+    With an index it is `mem[slot + index] = value`, and the index is kept inside `size` slots. One that `adds` is
+    `mem[slot] += value`, for a slot that the function does not otherwise touch.
     """
 
     slot: int
     value: Any
     index: Any = None
     size: int = 1
+    adds: bool = False
 
 
 def values_of(stores: Sequence[Store]) -> list[list[Any]]:
@@ -33,9 +35,11 @@ def with_values(stores: Sequence[Store], values: Sequence[Sequence[Any]]) -> lis
 def early_and_late(stores: Sequence[Store]) -> tuple[list[Store], list[Store]]:
     """The stores that can be made as soon as their value is known, and those that must wait for the last load."""
     fixed: dict[int, Store] = {}
-    indexed = []
+    indexed, adding = [], []
     for store in stores:
-        if type(store.index) is Sym:
+        if store.adds:
+            adding.append(store)
+        elif type(store.index) is Sym:
             indexed.append(store)
         else:
             slot = int(store.slot) + (0 if store.index is None else clamp_index(float(store.index), store.size))
@@ -48,4 +52,4 @@ def early_and_late(stores: Sequence[Store]) -> tuple[list[Store], list[Store]]:
         elif node.op == "gather":
             read.update(range(node.data[0], sum(node.data)))
     late = [store for slot, store in fixed.items() if slot in read]
-    return [store for slot, store in fixed.items() if slot not in read], late + indexed
+    return [store for slot, store in fixed.items() if slot not in read] + adding, late + indexed

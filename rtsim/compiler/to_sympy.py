@@ -26,6 +26,7 @@ def _operations(sympy: Any) -> dict[str, Any]:
         **{name: getattr(sympy, name.title()) for name in TRUTH_VALUED},
         "div": operator.truediv,
         "select": lambda condition, a, b: sympy.Piecewise((a, condition), (b, True)),
+        "unshared": lambda a, _branch: a,
         "expm1": lambda a: sympy.exp(a) - 1,
         "log1p": lambda a: sympy.log(1 + a),
         "log2": lambda a: sympy.log(a, 2),

@@ -239,8 +239,9 @@ class PlantSystem(System):
         return array(q), array(v)
 
     def _check_passing(self, c: View) -> None:
-        assert self._mechanism.contacts
-        found = passages(self._mechanism.contacts.shapes, c.cached(self._equations.state), self.step_s)
+        contacts, state = self._mechanism.contacts, c.cached(self._equations.state)
+        assert contacts
+        found = passages(contacts.shapes, contacts.groups, state, contacts.ground.normal, self.step_s)
         for (first, second), passed in found.items():
             reason = (
                 f'"{first}" is passing through "{second}", which is too thin to stop it at that speed or load; make it '

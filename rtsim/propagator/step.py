@@ -156,10 +156,10 @@ def _integrate_to_next_event(m: Machine, limit_ns: int) -> None:
     end = min(_advance_clocks(m, False), limit_ns)
     if header.status != DIVERGED:
         end = call(plan.locator or plan.stepper, (address_of(m.mem), address_of(m.plan), header.now_ns, end))
-        total = 0.0
-        for slot in range(plan.state_slot, plan.state_slot + plan.state_size):
-            total += m.mem[slot]
-        if not np.isfinite(total):
+        state, is_finite = view(address_of(m.mem) + 8 * plan.state_slot, plan.state_size, np.float64), True
+        for index in range(len(state)):  # With no early exit, this is a vector loop.
+            is_finite &= abs(state[index]) < np.inf
+        if not is_finite:
             if header.status < FAULT:
                 header.site = k.NOT_FINITE
                 header.values[0] = end / 1e9

@@ -2,14 +2,19 @@
 
 Both engines get the same shapes: a mesh is its bounding box, and a robot does not touch itself. A spring and a damper
 hold each joint.
+
+Both engines' contacts are soft, so each run is also judged against rigid contact: MuJoCo with a step and a contact time
+that are a hundred times as short. The error is the root mean square of the base's height from that, while the robot
+lands and settles. A speed counts only beside an error that is no larger than MuJoCo's.
 """
 
 from __future__ import annotations
 
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +33,10 @@ EXECUTIVES = {
     "RK4 at 1 ms, the default": {},
     "Euler at 2 ms, as MuJoCo": {"rate": "500 Hz", "integrator": "semi_implicit_euler"},
 }
-Run = Callable[[], float]
-"""Simulates from the start, and returns the final height of the base."""
+RIGID = 100
+JUDGED_TIMES = np.linspace(0.02, 1.0, 50)
+Run = Callable[[Iterable[float]], np.ndarray]
+"""Simulates from the start, and returns the height of the base at each of these times."""
 
 
 @dataclass(frozen=True)
@@ -54,11 +61,12 @@ STANCES = {
 
 def with_shapes(robot: str, folder: Path) -> Path:
     urdf = bare_urdf(robot, folder, keep=["collision", "limit"])
-    urdf.write_text(urdf.read_text().replace("package://example-robot-data/robots", str(ROBOTS)))
-    return urdf
+    shaped = urdf.with_stem(f"{robot}_with_shapes")
+    shaped.write_text(urdf.read_text().replace("package://example-robot-data/robots", str(ROBOTS)))
+    return shaped
 
 
-def ours(stance: Stance, urdf: Path, executive: dict[str, str], seconds: float) -> Run:
+def ours(stance: Stance, urdf: Path, executive: dict[str, str]) -> Run:
     names = rtsim.Plant.from_file(urdf).joint_names
     joints: dict[str, Any] = {
         name: {"position": stance.angle(name), "damping": stance.damping, "armature": ARMATURE} for name in names
@@ -76,15 +84,18 @@ def ours(stance: Stance, urdf: Path, executive: dict[str, str], seconds: float) 
     with warnings.catch_warnings(action="ignore"):  # that a mesh meets the step only by its corners
         sim = rtsim.Simulator(rtsim.load_rig(rig))
 
-    def run() -> float:
-        sim.reset()
-        sim.advance_to(seconds)
+    def height_at(time: float) -> float:
+        sim.advance_to(time)
         return float(sim["joint.base.position"][2])
+
+    def run(times: Iterable[float]) -> np.ndarray:
+        sim.reset()
+        return np.array([height_at(time) for time in times])
 
     return run
 
 
-def theirs(stance: Stance, urdf: Path, folder: Path, seconds: float) -> Run:
+def theirs(stance: Stance, urdf: Path, folder: Path, quicker: float = 1.0) -> Run:
     scene = rtsim.Plant.from_file(urdf).scene
     spec = mujoco.MjSpec.from_file(str(bare_urdf(stance.robot, folder, keep=["limit"])))
     _add_shapes(spec, scene)
@@ -96,13 +107,18 @@ def theirs(stance: Stance, urdf: Path, folder: Path, seconds: float) -> Run:
     for joint in map(model.joint, range(1, model.njnt)):
         joint.stiffness, joint.damping, joint.armature = stance.stiffness, stance.damping, ARMATURE
         joint.qpos_spring = stance.angle(joint.name)
+    model.opt.timestep /= quicker
+    model.geom_solref[:, 0] /= quicker
     data = mujoco.MjData(model)
 
-    def run() -> float:
+    def height_at(time: float) -> float:
+        mujoco.mj_step(model, data, round((time - data.time) / model.opt.timestep))
+        return float(data.qpos[2])
+
+    def run(times: Iterable[float]) -> np.ndarray:
         mujoco.mj_resetData(model, data)
         data.qpos[:] = [0, 0, STEP_SIZE[2] + stance.height, 1, 0, 0, 0, *model.qpos_spring[7:]]
-        mujoco.mj_step(model, data, round(seconds / model.opt.timestep))
-        return float(data.qpos[2])
+        return np.array([height_at(time) for time in times])
 
     return run
 
@@ -124,17 +140,20 @@ def _add_shapes(spec: Any, scene: Scene) -> None:
 def standing(title: str, folder: Path, quick: bool) -> Iterator[Result]:
     stance, seconds = STANCES[title], 1.0 if quick else 5.0
     urdf = with_shapes(stance.robot, folder)
-    runs = {name: ours(stance, urdf, executive, seconds) for name, executive in EXECUTIVES.items()}
-    runs["MuJoCo"] = theirs(stance, urdf, folder, seconds)
-    heights = {name: run() - STEP_SIZE[2] for name, run in runs.items()}
+    runs = {name: ours(stance, urdf, executive) for name, executive in EXECUTIVES.items()}
+    runs["MuJoCo"] = theirs(stance, urdf, folder)
+    rigid = theirs(stance, urdf, folder, RIGID)(JUDGED_TIMES)
+    heights = {name: run([seconds])[0] - STEP_SIZE[2] for name, run in runs.items()}
     if not all(0.8 * stance.height < height < stance.height for height in heights.values()):
         raise RuntimeError(f"{title} does not stand on the step; its heights are {heights}")
-    times = {name: 1e3 * time / seconds for name, time in interleaved(runs, 1 if quick else 9).items()}
+    errors = {name: 1e3 * np.sqrt(np.mean((run(JUDGED_TIMES) - rigid) ** 2)) for name, run in runs.items()}
+    timed = interleaved({name: partial(run, [seconds]) for name, run in runs.items()}, 1 if quick else 9)
+    times = {name: 1e3 * time / seconds for name, time in timed.items()}
     for name in EXECUTIVES:
-        note = f"{name}; it rests at {heights[name]:.3f} m and {heights['MuJoCo']:.3f} m"
-        yield Result(
-            f"a simulated second, {title} on a step", times[name], "ms", "MuJoCo", times["MuJoCo"], 2, note=note
-        )
+        what = f"{title} on a step, {name}"
+        yield Result(f"{what}: a simulated second", times[name], "ms", "MuJoCo", times["MuJoCo"], 2)
+        note = f"it rests at {heights[name]:.3f} m and {heights['MuJoCo']:.3f} m"
+        yield Result(f"{what}: error in height", errors[name], "mm", "MuJoCo", errors["MuJoCo"], 1, note=note)
 
 
 def run(quick: bool) -> list[Result]:

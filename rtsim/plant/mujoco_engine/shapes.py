@@ -21,8 +21,8 @@ from rtsim.multibody.tree import Tree
 from rtsim.params.errors import Problem, located
 from rtsim.plant.mujoco_engine.bodies import PLAIN, SpecBodies, placed, refusal, settling
 from rtsim.plant.mujoco_engine.files import MountedFile
-from rtsim.plant.penalty.contact import Ground
 from rtsim.plant.penalty.contact_shapes import ContactLinks, mesh_points, shapes_of
+from rtsim.plant.penalty.planes import Ground
 from rtsim.plant.scene import own_frictions
 from rtsim.plant.tables import ContactSettings, PlantTables
 

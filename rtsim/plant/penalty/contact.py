@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from itertools import count
 
 import numpy as np
 
@@ -17,14 +18,14 @@ from rtsim.multibody.distance import signed_distance
 from rtsim.multibody.inverse_mass import InverseMass, unit_damper
 from rtsim.multibody.kinematics import Kinematics
 from rtsim.multibody.rotations import Array
-from rtsim.multibody.spatial import Scalar, Vector, add, cross, dot, length, scale, subtract, times, transpose
-from rtsim.multibody.tree import Tree
-from rtsim.params.errors import ConfigError, Problem, listing
+from rtsim.multibody.spatial import Scalar, Vector, add, cross, dot, scale, subtract, times, transpose
+from rtsim.params.errors import Problem, listing
 from rtsim.plant.penalty.box_contact import Box, BoxContact
-from rtsim.plant.penalty.broad_phase import BoundingBox, probe_groups
+from rtsim.plant.penalty.broad_phase import ROUNDING, BoundingBox, Groups
 from rtsim.plant.penalty.contact_law import FINEST_STEP, Spring
 from rtsim.plant.penalty.contact_shapes import ContactShapes, ContactSphere, Solid
 from rtsim.plant.penalty.placing import center_of, pose_of, velocity_at
+from rtsim.plant.penalty.planes import Ground, TopFace
 from rtsim.plant.penalty.pressing import Press
 from rtsim.plant.penalty.touches import ContactForces, Meeting, OneContact, add_up
 from rtsim.plant.tables import ContactSettings
@@ -38,8 +39,6 @@ More would be needed only if nearly all of a robot's links were in contact toget
 """
 _DRIVEN = Spring(1e5, 1e2)
 """The spring between two things that no force can move, where no inertia limits the stiffness."""
-_UPRIGHT = 0.1
-"""The sine of the tilt below which a rim's lowest point slides to its centre, where its feet take over."""
 _DEEPEST_PRESS, _AIMED_PRESS = 1e-3, 0.4e-3
 """m. A contact that a motor would press in by more than the first is stiffened until it gives only the second.
 
@@ -49,29 +48,6 @@ _FLAT_FACE = 4
 """The points that bear the load of a box which lies flat."""
 _BOX_FRICTION_SPRINGS = 2
 """Two boxes have one friction spring, as stiff as this many. More could be unstable when it acts at one corner."""
-
-
-class Ground:
-    """The ground plane: its normal, two tangents and its height along the normal."""
-
-    def __init__(self, tree: Tree, settings: ContactSettings) -> None:
-        self.frame = tree.scene.frame(settings.ground_frame, settings.place("ground_frame")).name
-        body, X_WG = tree.anchors[self.frame]
-        if body:
-            raise ConfigError("the ground cannot move; name a frame that is fixed", settings.place("ground_frame"))
-        *self.tangents, self.normal = X_WG.rotation.T.tolist()
-        self.height = dot(self.normal, X_WG.translation.tolist(), settings.ground_height)
-
-    def reach(self, state: Kinematics, probe: ContactSphere) -> tuple[Scalar, Vector]:
-        """How deep a probe is in the ground, and the vector from its body's origin to its lowest point."""
-        body, center = center_of(state, probe)
-        down = scale(self.normal, -1.0)
-        if probe.rim_axis is not None:
-            axis = state.to_world(body, (state.tree.anchors[probe.link][1].rotation @ probe.rim_axis).tolist())
-            down = subtract(down, scale(axis, dot(down, axis)))
-            down = scale(down, 1.0 / np.maximum(length(down), _UPRIGHT))
-        arm = add(center, scale(down, probe.radius))
-        return self.height - dot(self.normal, state.poses[body][0]) - dot(self.normal, arm), arm
 
 
 class Contacts:
@@ -90,6 +66,12 @@ class Contacts:
         self._pairs, self._box_pairs, self.probes = shapes.pairs, shapes.box_pairs, shapes.probes
         self.ground = Ground(tree, settings)
         self._grounded = shapes.probes if settings.ground else []
+        self.groups = Groups(shapes)
+        self._tops = {
+            solid: TopFace(tree, solid, self.ground.normal)
+            for _, solid in self.groups.on_solids
+            if solid.geometry.shape == "box" and not tree.anchors[solid.link][0]
+        }
         self.state_size = 2 * len(self._grounded) + 3 * len(self._pairs) + 4 * len(self._box_pairs)
         self.links = list(dict.fromkeys(probe.link for probe in shapes.probes))
         self.names = list(dict.fromkeys([*self.links, *(probe.frame for probe in shapes.probes if probe.frame)]))
@@ -214,26 +196,48 @@ class Contacts:
 
     def evaluate(self, state: Kinematics, stretches: Vector) -> tuple[list[ContactForces], Vector]:
         """The contact forces, and the rates of the friction springs' stretches."""
-        return add_up(state, list(self._meetings(state, stretches)), stretches)
+        springs = [self._between(self._body(probe), 0) for probe in self._grounded for _ in range(2)]
+        springs += [self._between(*map(self._body, pair)) for pair in self._pairs for _ in range(3)]
+        springs += [self._between(*map(self._body, pair)) for pair in self._box_pairs for _ in range(4)]
+        relaxations = [spring.relaxation(stretch) for spring, stretch in zip(springs, stretches, strict=True)]
+        floor = self.ground.height if self._grounded else -math.inf
+        return add_up(state, list(self._meetings(state, stretches)), relaxations, self.ground.normal, floor)
 
     def _meetings(self, state: Kinematics, stretches: Vector) -> Iterator[Meeting]:
         def states(start: int, number: int, size: int) -> slice:
             return slice(start + size * number, start + size * (number + 1))
 
-        for link in self.links if self._grounded else ():
-            own = {number: probe for number, probe in enumerate(self._grounded) if probe.link == link}
-            near = BoundingBox.of_probes([*own.values()]).is_below(state, self.ground.normal, self.ground.height)
-            touches = [self._on_ground(state, probe, stretches, states(0, i, 2)) for i, probe in own.items()]
-            yield Meeting(link, None, [near], touches)
+        ground, boxes, branches = self.ground, self.groups.boxes, count(1)
+        for box, own in self.groups.on_ground.items() if self._grounded else ():
+            tests = next(branches)
+            touches = [
+                self._on_ground(state, probe, stretches, states(0, i, 2), tests, next(branches))
+                for i, probe in own.items()
+            ]
+            yield Meeting(box, None, [box.lowest(state, ground.normal) < ground.height + ROUNDING], touches)
         start = 2 * len(self._grounded)
-        for solid, own, box in probe_groups(self._pairs):
-            touches = [self._on_solid(state, probe, solid, stretches, states(start, i, 3)) for i, probe in own.items()]
-            yield Meeting(box.link, solid.link, box.overlaps(state, BoundingBox.of_solid(solid)), touches)
+        for (box, solid), own in self.groups.on_solids.items():
+            near = box.overlaps(state, boxes[solid])
+            ways: list[tuple[TopFace | None, Vector]] = [(None, near)]
+            # On top of a fixed box, the contact is that of a plane, for a third of the work. To spare compile time,
+            # only what ends a limb gets this second way: feet, fingers and loose objects.
+            if solid in self._tops and not self._tree.bodies[self._body(box)].children:
+                on_top = self._tops[solid].is_nearest_to(state, box)
+                ways = [(None, [near[0], np.logical_not(on_top), *near[1:]]), (self._tops[solid], [near[0], on_top])]
+            for top, near in ways:
+                tests = next(branches)
+                touches = [
+                    self._on_solid(state, probe, solid, top, stretches, states(start, i, 3), tests, next(branches))
+                    for i, probe in own.items()
+                ]
+                yield Meeting(box, boxes[solid], near, touches)
         start += 3 * len(self._pairs)
         for i, (first, second) in enumerate(self._box_pairs):
-            near = BoundingBox.of_solid(first).overlaps(state, BoundingBox.of_solid(second))
             touch = self._on_box(state, first, second, stretches, states(start, i, 4))
-            yield Meeting(first.link, second.link, near, [touch])
+            yield Meeting(boxes[first], boxes[second], boxes[first].overlaps(state, boxes[second]), [touch])
+
+    def _body(self, shape: ContactSphere | Solid | BoundingBox) -> int:
+        return self._tree.anchors[shape.link][0]
 
     def _friction(self, *links: str) -> float:
         """The coefficient between two links: the larger of their own, or else the common one."""
@@ -247,36 +251,51 @@ class Contacts:
     def _normal(self, suitable: Spring) -> Spring:
         return suitable.overridden(self._settings.stiffness, self._settings.damping)
 
-    def _on_ground(self, state: Kinematics, probe: ContactSphere, stretches: Vector, own: slice) -> OneContact:
-        ground, body = self.ground, self._tree.anchors[probe.link][0]
-        spring, (depth, arm) = self._springs.get(body, _DRIVEN), ground.reach(state, probe)
+    def _on_ground(
+        self, state: Kinematics, probe: ContactSphere, stretches: Vector, own: slice, tests: int, branch: int
+    ) -> OneContact:
+        ground, body = self.ground, self._body(probe)
+        spring, (depth, arm) = self._between(body, 0), ground.reach(state, probe, branch)
         velocity = velocity_at(state, body, arm)
         normal_force = self._normal(spring).normal_force(depth, -dot(ground.normal, velocity))
         limit = self._friction(probe.link, ground.frame) * normal_force
-        friction_force, rates = spring.friction_force(stretches[own], times(ground.tangents, velocity), limit)
-        force = times(transpose([*ground.tangents, ground.normal]), [*friction_force, normal_force])
+        borne = spring.slider_force(stretches[own], times(ground.tangents, velocity), limit)
+        force = times(transpose([*ground.tangents, ground.normal]), [*scale(borne, -1.0), normal_force])
         frame_forces = {probe.frame: lambda: force} if probe.frame else {}
-        return OneContact(force + cross(arm, force), frame_forces, spring, own, rates, [depth > 0.0])
+        pull, near = scale(borne, 1 / spring.damping), ground.is_touched(state, probe, tests)
+        return OneContact(force + cross(arm, force), frame_forces, own, pull, [near])
 
     def _on_solid(
-        self, state: Kinematics, probe: ContactSphere, solid: Solid, stretches: Vector, own: slice
+        self,
+        state: Kinematics,
+        probe: ContactSphere,
+        solid: Solid,
+        top: TopFace | None,
+        stretches: Vector,
+        own: slice,
+        tests: int,
+        branch: int,
     ) -> OneContact:
-        (a, center), (b, X_BF) = center_of(state, probe), self._tree.anchors[solid.link]
-        X_BS, between = X_BF @ solid.geometry.pose, subtract(state.poses[a][0], state.poses[b][0])
-        offset = subtract(state.to_body(b, add(center, between)), X_BS.translation.tolist())
-        distance, normal = signed_distance(solid.geometry, times(X_BS.rotation.T.tolist(), offset))
-        normal = state.to_world(b, times(X_BS.rotation.tolist(), normal))
-        arm_a = subtract(center, scale(normal, probe.radius))
-        arm_b = add(arm_a, between)
-        velocity = subtract(velocity_at(state, a, arm_a), velocity_at(state, b, arm_b))
+        a, (b, X_BF) = self._body(probe), self._tree.anchors[solid.link]
+        between = subtract(state.poses[a][0], state.poses[b][0])
+        if top:
+            (depth, arm_a), normal = top.reach(state, probe, branch), top.normal
+            near = top.is_touched(state, probe, tests)
+        else:
+            X_BS, (_, center) = X_BF @ solid.geometry.pose, center_of(state, probe, branch)
+            offset = subtract(state.to_body(b, add(center, between)), X_BS.translation.tolist())
+            distance, normal = signed_distance(solid.geometry, times(X_BS.rotation.T.tolist(), offset))
+            normal = state.to_world(b, times(X_BS.rotation.tolist(), normal))
+            depth, arm_a = probe.radius - distance, subtract(center, scale(normal, probe.radius))
+            near = BoundingBox.of_probes([probe]).overlaps(state, self.groups.boxes[solid])[0]
+        velocity = subtract(velocity_at(state, a, arm_a), velocity_at(state, b, add(arm_a, between)))
         spring = self._between(a, b)
-        normal_force = self._normal(spring).normal_force(probe.radius - distance, -dot(normal, velocity))
+        normal_force = self._normal(spring).normal_force(depth, -dot(normal, velocity))
         limit = self._friction(probe.link, solid.link) * normal_force
-        friction_force, rates = _friction_across(spring, normal, stretches[own], velocity, limit)
+        friction_force, pull = _friction_across(spring, normal, stretches[own], velocity, limit)
         force = add(friction_force, scale(normal, normal_force))
         frame_forces = {probe.frame: lambda: force} if probe.frame else {}
-        near = BoundingBox.of_probes([probe]).overlaps(state, BoundingBox.of_solid(solid))
-        return OneContact(force + cross(arm_a, force), frame_forces, spring, own, rates, near[:1])
+        return OneContact(force + cross(arm_a, force), frame_forces, own, pull, [near])
 
     def _on_box(self, state: Kinematics, first: Solid, second: Solid, stretches: Vector, own: slice) -> OneContact:
         # Find the normal force, in the frame of the second box.
@@ -300,7 +319,7 @@ class Contacts:
         grip = Spring(_BOX_FRICTION_SPRINGS * spring.stiffness, _BOX_FRICTION_SPRINGS * spring.damping)
         velocity = [*cross(spin, offset, drift), contact.radius * dot(spin, normal)]
         limit = self._friction(first.link, second.link) * contact.normal_force
-        (*friction_force, twist), rates = _friction_across(grip, [*normal, 0.0], stretches[own], velocity, limit)
+        (*friction_force, twist), pull = _friction_across(grip, [*normal, 0.0], stretches[own], velocity, limit)
         force, torque = add(friction_force, scale(normal, contact.normal_force)), scale(normal, twist * contact.radius)
 
         def on_corner(corner: ContactSphere, of_first: bool) -> Vector:
@@ -313,16 +332,16 @@ class Contacts:
             for corner in self.probes
             if corner.frame and corner.link == solid.link and corner.geometry == solid.geometry
         }
-        return OneContact(force + cross(add(origin, offset), force, torque), frame_forces, grip, own, rates, [])
+        return OneContact(force + cross(add(origin, offset), force, torque), frame_forces, own, pull, [])
 
 
 def _friction_across(
     spring: Spring, normal: Vector, stretch: Vector, velocity: Vector, limit: Scalar
 ) -> tuple[Vector, Vector]:
-    """Friction in the plane across a normal, and the rates of its stretch. What has turned out of that plane fades."""
+    """Friction in the plane across a normal, and its pull on the stretch. What has turned out of that plane fades."""
     slip, held = (subtract(vector, scale(normal, dot(normal, vector))) for vector in (velocity, stretch))
-    force, rates = spring.friction_force(held, slip, limit)
-    return force, subtract(rates, scale(subtract(stretch, held), spring.stiffness / spring.damping))
+    borne = spring.slider_force(held, slip, limit)
+    return scale(borne, -1.0), scale(borne, 1 / spring.damping)
 
 
 def _inverse_inertias(probes: list[ContactSphere], inverse_mass: InverseMass) -> tuple[dict[int, float], float]:

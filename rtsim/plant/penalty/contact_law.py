@@ -63,19 +63,23 @@ class Spring:
         return choose(depth > 0.0, np.maximum(self.stiffness * depth + self.damping * speed, 0.0), 0.0)
 
     def friction_force(self, stretch: Vector, velocity: Vector, limit: Scalar) -> tuple[Vector, Vector]:
-        """Coulomb friction: this spring in series with a slider. Returns the force and the stretch's rate.
+        """Coulomb friction: this spring in series with a slider. Returns the force and the stretch's rate."""
+        borne = self.slider_force(stretch, velocity, limit)
+        return scale(borne, -1.0), [
+            self.relaxation(x) + f * (1 / self.damping) for f, x in zip(borne, stretch, strict=True)
+        ]
 
-        Below `limit` nothing creeps, and at it the force is exact.
-        """
+    def slider_force(self, stretch: Vector, velocity: Vector, limit: Scalar) -> Vector:
+        """What the slider bears. Below `limit` nothing creeps, and at it the force is exact."""
         held = [self.stiffness * x + self.damping * v for x, v in zip(stretch, velocity, strict=True)]
-        force = scale(held, np.minimum(limit / length(held), 1.0))
-        rates = [self.relaxation(x, f) for f, x in zip(force, stretch, strict=True)]
-        return scale(force, -1.0), rates
+        return scale(held, np.minimum(limit / length(held), 1.0))
 
-    def relaxation(self, stretch: Scalar, force: Scalar = 0.0) -> Scalar:
-        """The rate of a friction spring's stretch, while its slider bears this force."""
+    def relaxation(self, stretch: Scalar) -> Scalar:
+        """The rate of a friction spring's stretch while it bears nothing. A force adds itself over the damping."""
+        # Rounding makes the rates of like springs one number, so that they compile to one loop.
+        rate = float(np.format_float_scientific(self.stiffness / self.damping, 13))
         # The tiny term keeps a relaxing stretch out of the subnormal numbers, which are slow.
-        return (force - self.stiffness * stretch) * (1 / self.damping) + 1e-40
+        return stretch * -rate + 1e-40
 
 
 def _floor(value: float) -> float:

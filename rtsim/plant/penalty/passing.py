@@ -7,13 +7,16 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import reduce
+
+import numpy as np
 
 from rtsim.compiler import guarded
 from rtsim.multibody.distance import extents, signed_distance
 from rtsim.multibody.kinematics import Kinematics
 from rtsim.multibody.spatial import TINY, Matrix, Scalar, Vector, add, choose, dot, scale, subtract, times
 from rtsim.plant.penalty.box_contact import Box, least_overlap
-from rtsim.plant.penalty.broad_phase import BoundingBox, probe_groups
+from rtsim.plant.penalty.broad_phase import ROUNDING, BoundingBox, Groups, reaches
 from rtsim.plant.penalty.contact_shapes import ContactShapes, ContactSphere, Solid
 from rtsim.plant.penalty.placing import center_of, pose_of, velocity_at
 
@@ -25,25 +28,41 @@ _FAST = 0.5
 """The share of the way from first touch to the middle that a fast body covers in those steps."""
 
 
-def passages(shapes: ContactShapes, state: Kinematics, step: float) -> dict[tuple[str, str], Scalar]:
+def passages(
+    shapes: ContactShapes, groups: Groups, state: Kinematics, up: Vector, step: float
+) -> dict[tuple[str, str], Scalar]:
     """For each two links that meet, a number that is not zero if one has just gone through the other."""
-    found: dict[tuple[str, str], Scalar] = defaultdict(float)
-    for solid, probes, box in probe_groups(shapes.pairs):
-        passed = sum(_of_probe(state, probe, solid, step) for probe in probes.values())
-        found[box.link, solid.link] += guarded(passed, 0.0, *_may_have_passed(state, box, solid, step))
+    cases = [
+        (box, groups.boxes[solid], sum(_of_probe(state, probe, solid, step) for probe in probes.values()))
+        for (box, solid), probes in groups.on_solids.items()
+    ]
     for pair in shapes.box_pairs:
         smaller, larger = sorted(pair, key=lambda box: max(box.geometry.size))
-        near = _may_have_passed(state, BoundingBox.of_solid(smaller), larger, step)
-        found[smaller.link, larger.link] += guarded(_of_box(state, smaller, larger, step), 0.0, *near)
+        cases.append((groups.boxes[smaller], groups.boxes[larger], _of_box(state, smaller, larger, step)))
+    with_fixed = [(box, solid) for box, solid, _ in cases if not solid.moves(state)]
+    is_low = _is_any_low(state, with_fixed, up, step) if with_fixed else False
+    found: dict[tuple[str, str], Scalar] = defaultdict(float)
+    for box, solid, passed in cases:
+        near = _may_have_passed(state, box, solid, step)
+        found[box.link, solid.link] += guarded(passed, 0.0, solid.moves(state) or is_low, *near)
     return found
 
 
-def _may_have_passed(state: Kinematics, box: BoundingBox, solid: Solid, step: float) -> Vector:
+def _is_any_low(state: Kinematics, pairs: Sequence[tuple[BoundingBox, BoundingBox]], up: Vector, step: float) -> Scalar:
+    """Whether any of these boxes can have been deep in its fixed solid, going by heights and joint speeds alone."""
+    boxes = dict.fromkeys(box for box, _ in pairs)
+    levers, speed = reaches(state, boxes), 0.0
+    for body, lever in zip(state.tree.bodies, levers, strict=True):
+        for axis, dof in body.dofs:
+            speed = speed + abs(state.v[dof]) * abs(body.multiplier) * (lever if axis > 2 else 1.0)
+    top = max(solid.highest(state, up) - _FAST_DEPTH * min(solid.half) for _, solid in pairs)
+    return reduce(np.minimum, [box.lowest(state, up) for box in boxes]) < top + ROUNDING + _STEPS_BACK * step * speed
+
+
+def _may_have_passed(state: Kinematics, box: BoundingBox, solid: BoundingBox, step: float) -> Vector:
     """Conditions that hold if anything in a box can have been deep in a solid, on the way that is followed back."""
-    other = BoundingBox.of_solid(solid)
-    return box.overlaps(
-        state, other, _STEPS_BACK * step * box.speed_limit(state, other) - _FAST_DEPTH * min(other.half)
-    )
+    travel = _STEPS_BACK * step * box.speed_limit(state, solid)
+    return box.overlaps(state, solid, travel - _FAST_DEPTH * min(solid.half))
 
 
 def _of_probe(state: Kinematics, probe: ContactSphere, solid: Solid, step: float) -> Scalar:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from rtsim.compiler.graph import unshared
 from rtsim.multibody.kinematics import Kinematics
-from rtsim.multibody.spatial import Vector, cross, zeros
+from rtsim.multibody.spatial import Vector, cross, times, zeros
 from rtsim.plant.penalty.contact_shapes import ContactSphere, Solid
 
 
-def center_of(state: Kinematics, probe: ContactSphere) -> tuple[int, Vector]:
-    """A probe's body, and the arm to its centre."""
+def center_of(state: Kinematics, probe: ContactSphere, branch: int = 0) -> tuple[int, Vector]:
+    """A probe's body, and the arm to its centre. With a `branch` of its own, it is computed only where it is used."""
     body, X_BF = state.tree.anchors[probe.link]
-    return body, state.to_world(body, X_BF.apply(probe.center).tolist())
+    R_WB = [[unshared(element, branch) if branch else element for element in row] for row in state.poses[body][1]]
+    return body, times(R_WB, X_BF.apply(probe.center).tolist())
 
 
 def pose_of(state: Kinematics, solid: Solid) -> tuple[int, Vector, list[Vector]]:
