@@ -126,11 +126,12 @@ def test_bodies_that_land_at_different_times_by_the_other_integrator():
     )
     simulators = [rtsim.Simulator(rig, seed=seed) for seed in range(LANES)]
     for number, simulator in enumerate(simulators):
-        for motor in list(rig.program.injector.motors)[:number]:
-            simulator.inject(motor, "weak", value=1, at=0.5)
+        simulator.inject("model.pilot.throttle", "force", value=0, at=1.5 + number / 2)
     some = list(rig.program.signals)[::3]
     together, alone = both_ways(Lanes(rig.program, some), simulators, 3, some)
     assert together == alone and all(isinstance(result, list) for result in alone)
+    heights = [simulator["joint.base.position"][2] for simulator in simulators]
+    assert heights[0] < 0.2 < 0.5 < heights[-1]
 
 
 class Crossing(rtsim.System):
