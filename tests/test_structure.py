@@ -80,14 +80,14 @@ def test_a_lazy_package_serves_the_names_that_mypy_sees():
         assert not hasattr(package, "absent")
 
 
-def test_one_module_imports_numbas_private_api():
+def test_only_two_modules_import_numbas_private_api():
     users = {
         name
         for name, tree in modules().items()
         for module, taken in imports(tree)
         if module.partition(".")[0] == "numba" and not {module, taken} & DOCUMENTED_NUMBA
     }
-    assert users == {"rtsim.native.numba_internals"}
+    assert users == {"rtsim.native.numba_internals", "rtsim.native.numba_pipeline"}
 
 
 def test_each_message_under_troubleshooting_is_one_that_rtsim_gives():

@@ -1,10 +1,10 @@
-"""Everything in rtsim that uses numba's private API, and so all that a new release of numba can break.
+"""With `numba_pipeline`, all that uses numba's private API, and so all that a new release of numba can break.
 
 Two things here change how numba works:
 
 - `KernelCache` replaces numba's disk cache, which misses a change in another source file, and is made of pickles.
 - `link_into_callers` halves the time of a cold start. It is only an optimisation: where this numba lacks what it
-  overrides, kernels are compiled in numba's own way, and those that Python calls are not cached.
+  overrides, kernels are compiled wholly in numba's own way, and those that Python calls are not cached.
 """
 
 from __future__ import annotations
@@ -27,6 +27,7 @@ from numba.core.registry import cpu_target
 from numba.core.runtime import _nrt_python, rtsys
 from numba.core.types import misc
 
+from rtsim.native.numba_pipeline import KernelCompiler
 from rtsim.support import cache, progress
 
 _COMPILING = "compiling rtsim for this processor"
@@ -136,9 +137,13 @@ def _layout(argument: Any) -> object:
 # Compiling
 
 
+def _pipeline() -> Any:
+    return KernelCompiler if _compiler_fits() else compiler.Compiler
+
+
 def make_dispatcher(function: Callable[..., Any], kernel_cache: KernelCache) -> Any:
     """numba's callable for a kernel, which compiles a version for each set of argument types that it meets."""
-    dispatcher: Any = numba.njit(**_OPTIONS, no_cfunc_wrapper=True)(function)
+    dispatcher: Any = numba.njit(**_OPTIONS, no_cfunc_wrapper=True, pipeline_class=_pipeline())(function)
     if can_link_into_callers(dispatcher):
         dispatcher._cache = kernel_cache
         link_into_callers(dispatcher)
@@ -148,7 +153,7 @@ def make_dispatcher(function: Callable[..., Any], kernel_cache: KernelCache) -> 
 def compile_c_function(function: Callable[..., Any], signature: Any, kernel_cache: KernelCache) -> Any:
     """What `numba.cfunc` returns, with a kernel's options and cache."""
     options = {name: value for name, value in _OPTIONS.items() if name != "nogil"}
-    compiled: Any = ccallback.CFunc(function, signature, locals={}, options=options)
+    compiled: Any = ccallback.CFunc(function, signature, locals={}, options=options, pipeline_class=_pipeline())
     compiled._cache = kernel_cache
     compiled.compile()
     return compiled
@@ -202,8 +207,8 @@ def _compiler_fits() -> bool:
         and _has(misc, "unliteral")
     ):
         return False
-    expected = ["typingctx", "targetctx", "func", "args", "return_type", "flags", "locals", "library"]
-    return list(inspect.signature(compiler.compile_extra).parameters)[: len(expected)] == expected
+    expected = ["typingctx", "targetctx", "func", "args", "return_type", "flags", "locals", "library", "pipeline_class"]
+    return list(inspect.signature(compiler.compile_extra).parameters) == expected
 
 
 def can_link_into_callers(dispatcher: Any) -> bool:
@@ -262,14 +267,17 @@ def link_into_callers(dispatcher: Any) -> None:
         flags.no_compile = flags.no_cpython_wrapper = True
         library = _unoptimised_library_class()(target.codegen(), dispatcher.py_func.__qualname__)
         result = compiler.compile_extra(
-            dispatcher.typingctx, target, dispatcher.py_func, types, None, flags, {}, library=library
+            dispatcher.typingctx, target, dispatcher.py_func, types, None, flags, {}, library, KernelCompiler
         )
         target.insert_user_function(result.fndesc, result.fndesc, [library, *library.callees])
         return result
 
     def get_call_template(arguments: Any, options: Any) -> Any:
-        plain_arguments = [misc.unliteral(argument) for argument in arguments]
-        python_signature, folded = dispatcher._compiler.fold_argument_types(plain_arguments, options)
+        return template_for(*map(misc.unliteral, arguments), **options)
+
+    @functools.cache
+    def template_for(*arguments: Any, **options: Any) -> Any:
+        python_signature, folded = dispatcher._compiler.fold_argument_types(arguments, options)
         types = tuple(folded)
         if types not in versions:
             versions[types] = lower(types)
