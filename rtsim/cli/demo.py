@@ -48,7 +48,7 @@ def command(
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rtsim-demo-")))
         report = report or folder / "report.json"
         compiling = stack.enter_context(contextlib.ExitStack())
-        compiling.enter_context(compiling_beside([lambda: _compile_codecs(controller)]))
+        compiling.enter_context(compiling_beside([lambda: _compile_devices(controller)]))
         children = stack.enter_context(_Children())
         links = [f"--set=device.{name}.port={json.dumps(f'pty:{folder / name}')}" for name in DEVICES]
         ports = [f"--set=device.{name}.port={json.dumps(str(folder / name))}" for name in DEVICES]
@@ -70,11 +70,13 @@ def command(
         raise typer.Exit(driver.returncode if driver.returncode > 0 else 1)
 
 
-def _compile_codecs(rig: Path) -> None:
-    """Compile the controller's codecs while the bench starts. They are all the code that the two do not share."""
+def _compile_devices(rig: Path) -> None:
+    """Compile the controller's side of the links while the bench starts. The two share all other kernels."""
     gc.disable()
+    from rtsim.devices.runtime import host
     from rtsim.rig.rig import read_rig
 
+    host.apply.compile()  # first, since reading a rig needs kernels that the bench is compiling now
     for device in read_rig(rig).devices:
         device.codec.entry.compile()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import contextlib
 import ctypes
 import os
@@ -22,30 +23,43 @@ def end_with_parent(number: int = signal.SIGTERM) -> None:
 
 @contextlib.contextmanager
 def compiling_beside(jobs: Iterable[Callable[[], object]]) -> Iterator[None]:
-    """Run each job in a child process while the block runs, so that other cores fill the cache of compiled code.
+    """Fill the cache of compiled code on the other cores while the block runs, and then on this one too.
 
-    A job that fails does no harm: its code is compiled when it is first used.
+    Each core takes the next job when it is free, so give the longest first. A job that fails, or is not run because
+    this process cannot fork, does no harm: its code is compiled when it is first used.
     """
     can_fork = sys.platform == "linux" and threading.active_count() == 1 and len(os.sched_getaffinity(0)) > 1
-    if not (can_fork and cache.is_writable()):
+    waiting = list(jobs) if can_fork and cache.is_writable() else []
+    if not waiting:
         yield
         return
+    tickets, feed = os.pipe()
+    os.write(feed, array.array("I", range(len(waiting))))
+    os.close(feed)
+
+    def work() -> None:
+        while ticket := array.array("I", os.read(tickets, 4)):
+            with contextlib.suppress(Exception):
+                waiting[ticket[0]]()
+
     children = []
-    for job in jobs:
-        children.append(os.fork())
-        if children[-1] == 0:
-            try:
-                end_with_parent(signal.SIGKILL)
-                progress.silence()
-                job()
-            finally:
-                os._exit(0)
     try:
+        for _ in range(min(len(waiting), len(os.sched_getaffinity(0)) - 1)):
+            children.append(os.fork())
+            if children[-1] == 0:
+                try:
+                    end_with_parent(signal.SIGKILL)
+                    progress.silence()
+                    work()
+                finally:
+                    os._exit(0)
         yield
+        work()
     except BaseException:
         for child in children:
             os.kill(child, signal.SIGKILL)
         raise
     finally:
+        os.close(tickets)
         for child in children:
             os.waitpid(child, 0)

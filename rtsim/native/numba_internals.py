@@ -150,6 +150,12 @@ def make_dispatcher(function: Callable[..., Any], kernel_cache: KernelCache) -> 
     return dispatcher
 
 
+def is_compiled(dispatcher: Any, arguments: tuple[Any, ...]) -> bool:
+    """Whether this process or the disk cache holds a kernel's machine code for these types of argument."""
+    cached = dispatcher._cache
+    return arguments in dispatcher.overloads or (isinstance(cached, KernelCache) and cached.holds(arguments))
+
+
 def compile_c_function(function: Callable[..., Any], signature: Any, kernel_cache: KernelCache) -> Any:
     """What `numba.cfunc` returns, with a kernel's options and cache."""
     options = {name: value for name, value in _OPTIONS.items() if name != "nogil"}

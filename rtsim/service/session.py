@@ -20,9 +20,10 @@ from rtsim.executive.ipc import Closed
 from rtsim.executive.loop import STARTING_REQUEST, TickLoop
 from rtsim.executive.replay import describe_for_replay
 from rtsim.models.gate import ARMED
+from rtsim.native.children import compiling_beside
 from rtsim.params.errors import ConfigError
 from rtsim.service.child import Launch
-from rtsim.service.control.intake.thread import compile_intake
+from rtsim.service.control.intake.thread import compile_intake, is_intake_compiled
 from rtsim.service.control.jog import Jog
 from rtsim.service.control.parameters import ParameterMirror
 from rtsim.service.control.pending import PendingCommand, PendingRequests
@@ -71,8 +72,9 @@ class Session:
                 raise ConfigError(f"{refusal}; leave out --fast")
             raise ConfigError(f"{refusal}; remove this key", rig.executive.place("speed"))
         self.rig, self._plan = rig, plan
-        self._loop = TickLoop(rig.program, rig.devices, rig.executive, motors_of(rig), plan)
-        """For handing to the executive. The supervisor uses `handle`, and the foreign models' shared queues."""
+        with compiling_beside([] if is_intake_compiled() else [compile_intake]):
+            self._loop = TickLoop(rig.program, rig.devices, rig.executive, motors_of(rig), plan)
+            """For handing to the executive. The supervisor uses `handle`, and the foreign models' shared queues."""
         compile_intake()  # here, so that a bundle holds it, and a first start tells of its progress
         self.handle = self._loop.handle
         self.parameters = ParameterMirror(rig.program, self._loop.copy_machine())

@@ -21,6 +21,7 @@ from rtsim.executive.scheduling.waiting import wait_readable
 from rtsim.native import libc, queue
 from rtsim.native.intrinsics import address_of, load_acquire
 from rtsim.native.kernel import kernel
+from rtsim.native.numba_internals import is_compiled
 from rtsim.native.record import Words, record_in, records_in
 from rtsim.service.control.intake import local, remote, state
 from rtsim.service.control.intake.state import (
@@ -122,6 +123,11 @@ def new_intake(queue_bytes: int, remote_bytes: int, too_many: bytes) -> Intake:
         too_many=np.frombuffer(too_many, np.uint8).copy(),
         scratch=np.zeros(2, np.int64),
     )
+
+
+def is_intake_compiled() -> bool:
+    """Whether `compile_intake` will be quick."""
+    return is_compiled(run, (numba.typeof(new_intake(8, 8, b"")),))
 
 
 def compile_intake() -> None:
