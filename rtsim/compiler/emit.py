@@ -23,12 +23,12 @@ def emit_module(
     has_fma: bool,
     lanes: int = 1,
     stages: Mapping[str, Stages] | None = None,
-    unread: Container[int] = (),
+    unread: Mapping[str, Container[int]] | None = None,
 ) -> str:
-    """`stages` names the functions that RK4 calls as its derivative. Stores to the slots `unread` are left out."""
+    """`stages` names the functions that RK4 calls as its derivative. A function's `unread` slots are not stored."""
     emitter = _Emitter(has_fma, lanes)
     for name, stores in functions.items():
-        emitter.add(name, stores, (stages or {}).get(name), unread)
+        emitter.add(name, stores, (stages or {}).get(name), (unread or {}).get(name, ()))
     return "\n".join([*emitter.module.definitions, *sorted(emitter.module.declarations)])
 
 

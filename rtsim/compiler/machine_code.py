@@ -92,17 +92,17 @@ def compile_functions(
 
 
 def compile_for_batch(
-    functions: Mapping[str, Sequence[Store]], lanes: int, header: int, shared: int, unread: Container[int]
+    functions: Mapping[str, Sequence[Store]], lanes: int, header: int, shared: int, unread: Mapping[str, Container[int]]
 ) -> MachineCode:
     """As `compile_functions` with `lanes`, for a `mem` that starts with `header` words which have no lanes.
 
     Each function first gives the slot `shared`, in every lane, the value of the header's word of that number.
-    Nothing is computed for the slots `unread`.
+    A function computes nothing for its `unread` slots.
     """
-    symbols = [_symbol(number) for number in range(len(functions))]
-    inner = {f"{symbol}.lanes": stores for symbol, stores in zip(symbols, functions.values(), strict=True)}
-    entries = [define_entry(symbol, f"{symbol}.lanes", lanes, header, shared) for symbol in symbols]
-    return compile_module("\n".join([emit_module(inner, has_fma(), lanes, unread=unread), *entries]), list(functions))
+    entries = [define_entry(_symbol(number), name, lanes, header, shared) for number, name in enumerate(functions)]
+    return compile_module(
+        "\n".join([emit_module(functions, has_fma(), lanes, unread=unread), *entries]), list(functions)
+    )
 
 
 def compile_module(text: str, names: Sequence[str]) -> MachineCode:

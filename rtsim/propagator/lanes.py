@@ -8,13 +8,14 @@ were compiled for lanes. Each run keeps a machine of its own too, for its inject
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from rtsim.compiler import NotInLanes
 from rtsim.compiler.machine_code import compile_for_batch
-from rtsim.native.intrinsics import address_of, view
-from rtsim.native.kernel import CFunction, kernel
+from rtsim.native.intrinsics import view
+from rtsim.native.kernel import CFunction
 from rtsim.native.record import array, record, record_at, record_in, size_of
 from rtsim.propagator import machine as k
 from rtsim.propagator import step
@@ -27,7 +28,8 @@ from rtsim.systems.context import SimulationFault
 LANES = 4
 """The doubles in a 256-bit register."""
 _LINE = 8  # words in a cache line
-_HUGE = 1e300  # a state of smaller numbers has a finite sum, and so has not diverged
+_LATCH = slice(k.STATUS, k.VALUES + k.MOST_VALUES)  # the slots of a latched stop or fault
+_LATCHES = (_LATCH.stop - _LATCH.start) * LANES
 
 Calls = list[tuple[int, int, int]]
 """A table of PlannedCall."""
@@ -39,11 +41,21 @@ class BatchHeader:
 
     shared: MachineHeader  # the time of all lanes, and the gravest status of any
     own_mem: Words = array(np.int64, LANES)  # the address of each run's own machine; 0 for an idle lane
-    own_plan: Words = array(np.int64, LANES)  # and of that machine's plan
+    own_plan: int  # the address of the plan that those share
+    raw_row_plan: int  # the address of `_Plans.raw_row`
+    latches: Floats = array(np.float64, _LATCHES)  # scratch for `_raw_row`
 
 
 _FIRST = -(-size_of(BatchHeader) // (8 * _LINE)) * _LINE
 """The word of a batch's `mem` at which the lanes start."""
+
+
+class _Plans(NamedTuple):
+    own: Words
+    """The program's own."""
+    batch: Words
+    raw_row: Words
+    """As the batch's, but its row has every signal and no faults."""
 
 
 class Lanes:
@@ -55,24 +67,30 @@ class Lanes:
     def __init__(self, program: Program, names: Iterable[str]) -> None:
         if program.lane_functions is None:
             raise NotInLanes("its runs take steps of their own, or call code that was not traced")
-        functions = {str(number): stores for number, stores in enumerate(program.lane_functions)}
-        self._program, self._alone = program, program.new_machine()
+        self._program, alone = program, program.new_machine()
         self._slots, self._columns = recorded_columns(program, names)
-        unread = set(range(program.row.start, program.row.stop)).difference(self._slots.tolist())
-        self._code = compile_for_batch(functions, LANES, header=_FIRST, shared=k.TIME, unread=unread)
-        addresses = {program.code.address(name): self._code.address(name) for name in functions}
+        functions = {str(number): stores for number, stores in enumerate(program.lane_functions)}
+        name_at = {program.code.address(name): name for name in functions}
+        row_calls = [call for call in _calls(alone, "row_calls") if call[1] in (k.EVALUATE, *name_at)]
+        row = name_at[row_calls[-1][1]]
+        unread = {row: set(range(program.row.start, program.row.stop)).difference(self._slots.tolist())}
+        self._code = code = compile_for_batch(functions | {"raw row": functions[row]}, LANES, _FIRST, k.TIME, unread)
+
+        addresses = {address: code.address(name) for address, name in name_at.items()}
         if program.injector:
             addresses[injection.INJECT.address] = _INJECT.address
-        self._plan = _widened_plan(self._alone, addresses)
+        batch = _widened_plan(alone, addresses)
+        row_calls[-1] = (k.ALWAYS, code.address("raw row"), 0)
+        self._plans = _Plans(alone.plan, batch, _with_tables(batch, {"row_calls": row_calls}))
 
     def run(self, starts: Sequence[Floats], until_ns: int) -> list[Recording | SimulationFault | None]:
         """What `Simulator.advance_to` would return or raise for each of up to LANES runs.
 
         A start is the `mem` of a machine that has not yet stepped, and is used up. The answer is None for a run whose
-        state has overflowed, since only the integrator can tell when; run that one alone.
+        state is no longer finite, since only the integrator can tell when; run that one alone.
         """
         slots = self._slots
-        batch, step_ns = _Batch(self._plan, self._alone, starts), self._program.step_ns
+        batch, step_ns = _Batch(self._plans, starts), self._program.step_ns
         (mem, words, plan), count = batch.machine, 0
         wanted = (_FIRST + slots * LANES + np.arange(LANES)[:, None]).reshape(-1)
         rows = np.empty(((until_ns - int(words[k.NOW])) // step_ns + 1, 1 + len(wanted)))
@@ -90,42 +108,41 @@ class Lanes:
 
 
 class _Batch:
-    """A machine with a run in each lane. `alone` is any ordinary machine of the program."""
+    """A machine with a run in each lane."""
 
-    def __init__(self, plan: Words, alone: Machine, starts: Sequence[Floats]) -> None:
-        wide, own = record_in(plan, Plan), plan_of(alone)
+    def __init__(self, plans: _Plans, starts: Sequence[Floats]) -> None:
+        wide, own = record_in(plans.batch, Plan), record_in(plans.own, Plan)
         room = np.zeros(wide.mem_size + _LINE)
         mem = room[-room.ctypes.data // 8 % _LINE :][: wide.mem_size]
-        mem[: k.HEADER] = alone.mem[: k.HEADER]
-        mem[wide.due_slot :] = alone.mem[own.due_slot : own.due_slot + own.clocks.count]
-        self.machine, self._header = Machine(mem, mem.view(np.int64), plan), record_in(mem, BatchHeader)
+        mem[: k.HEADER] = starts[0][: k.HEADER]
+        mem[wide.due_slot :] = starts[0][own.due_slot : own.due_slot + own.clocks.count]
+        self.machine, self._header = Machine(mem, mem.view(np.int64), plans.batch), record_in(mem, BatchHeader)
         self._lanes = mem[_FIRST : wide.due_slot].reshape(-1, LANES)
         self._state = self._lanes[own.state_slot : own.state_slot + own.state_size]
-        self.running: dict[int, Machine] = {}
+        block = own.injector_slot or own.mem_size
+        self._used = np.r_[:block, block + injection.BLOCK_SIZE : own.mem_size]
+        """The slots that have lanes: all but the injector's block."""
+        own_plan = _with_tables(plans.own, {"row_calls": [(k.ALWAYS, _RAW_ROW.address, mem.ctypes.data)]})
+        self._header.own_plan, self._header.raw_row_plan = own_plan.ctypes.data, plans.raw_row.ctypes.data
+        self.running = {lane: Machine(start, start.view(np.int64), own_plan) for lane, start in enumerate(starts)}
         """The own machine of each run that has not ended, by its lane."""
-        row_calls = _calls(alone, "row_calls")
         for lane, start in enumerate(starts):
-            # Some faults need the row at other times. The run's own machine computes that one, since an evaluation
-            # could latch a fault in the other lanes.
-            address = self._address(lane)
-            calls = [(k.ALWAYS, _FROM_LANE.address, address), *row_calls, (k.ALWAYS, _TO_LANE.address, address)]
-            self.running[lane] = Machine(start, start.view(np.int64), _with_tables(alone.plan, {"row_calls": calls}))
-            self._header.own_plan[lane] = self.running[lane].plan.ctypes.data
-            self._copy(_TO_LANE, self.running[lane], lane)
+            self._lanes[self._used, lane] = start[self._used]
         self._fill_idle_lanes()
 
     def take_ended(self, until_ns: int) -> dict[int, Machine]:
-        """The runs that have just ended, back in their own machines. The rest are made ready to go on."""
+        """The own machines of the runs that have just ended, with what those latched. The rest can then go on."""
         shared, ended = self._header.shared, {}
         # An orderly stop that comes while integrating ends a run only once the new time has been observed.
         observed = shared.stage != k.ARRIVED
         ending, is_time = k.STOPPED if observed else k.FAULT, observed and shared.now_ns >= until_ns
+        is_finite = np.isfinite(self._state).all(axis=0)
         for lane in list(self.running):
-            if not (abs(self._state[:, lane]) < _HUGE).all():
+            if not is_finite[lane]:
                 del self.running[lane]
             elif is_time or self._lanes[k.STATUS, lane] >= ending:
                 ended[lane] = self.running.pop(lane)
-                self._copy(_FROM_LANE, ended[lane], lane)
+                ended[lane].mem[_LATCH] = self._lanes[_LATCH, lane]
         shared.status = k.RUNNING
         self._fill_idle_lanes()
         return ended
@@ -135,15 +152,7 @@ class _Batch:
         for lane in range(LANES):
             self._header.own_mem[lane] = self.running[lane].mem.ctypes.data if lane in self.running else 0
             if self.running and lane not in self.running:
-                model, machine = next(iter(self.running.items()))
-                self._copy(_FROM_LANE, machine, model)
-                self._copy(_TO_LANE, machine, lane)
-
-    def _address(self, lane: int) -> int:
-        return int(self._lanes.ctypes.data + 8 * lane)
-
-    def _copy(self, function: CFunction, machine: Machine, lane: int) -> None:
-        function(machine.mem.ctypes.data, machine.plan.ctypes.data, self._address(lane))
+                self._lanes[self._used, lane] = self._lanes[self._used, min(self.running)]
 
 
 def _calls(machine: Machine, table: str) -> Calls:
@@ -181,14 +190,11 @@ def _widened_plan(alone: Machine, addresses: Mapping[int, int]) -> Words:
     return words
 
 
-# Calls in a batch's plan.
-
-
 def _inject(mem: int, plan_address: int, call: int) -> int:
     """Apply each run's faults to its lane."""
     batch, block = record_at(mem, BatchHeader), k.plan_at(plan_address).injector_slot
     for lane in range(LANES):
-        own, own_plan = batch.own_mem[lane], batch.own_plan[lane]
+        own, own_plan = batch.own_mem[lane], batch.own_plan
         if own and batch.shared.now_ns >= k.machine_at(own, own_plan).mem[block + injection.NEXT_NS]:
             k.header_at(own).now_ns, k.header_at(own).time = batch.shared.now_ns, batch.shared.time
             lanes = view(mem + 8 * _FIRST, k.plan_at(own_plan).mem_size * LANES, np.float64)
@@ -204,32 +210,19 @@ def _gather_status(mem: int, plan_address: int, argument: int) -> int:
     return 0
 
 
-# Calls in a run's own plan, which take the address of its lane.
+def _raw_row(own: int, own_plan: int, mem: int) -> int:
+    """Write the row for a fault that remembers values, as a run's own plan does in place of its row.
 
-
-@kernel
-def _copy_values(m: Machine, lane: int, to_lane: bool) -> None:
-    """Copy the slots that traced code uses. That leaves out the time, the injector's block and the message's text."""
-    plan, wide = record_at(address_of(m.plan), Plan), view(lane, len(m.mem) * LANES, np.float64)
-    block, text = plan.injector_slot, plan.text_slot
-    after_block, after_text = block + injection.BLOCK_SIZE if block else k.SEED, text + 1 + k.TEXT_BYTES // 8
-    for first, end in ((k.SEED, block), (after_block, text), (after_text, plan.mem_size)):
-        for slot in range(first, end):
-            if to_lane:
-                wide[slot * LANES] = m.mem[slot]
-            else:
-                m.mem[slot] = wide[slot * LANES]
-
-
-def _to_lane(mem: int, plan_address: int, lane: int) -> int:
-    _copy_values(k.machine_at(mem, plan_address), lane, True)
+    Every lane is evaluated, but the others would not be alone, so they must latch nothing.
+    """
+    batch, latches = record_at(mem, BatchHeader), view(mem + 8 * (_FIRST + k.STATUS * LANES), _LATCHES, np.float64)
+    for index in range(_LATCHES):
+        batch.latches[index] = latches[index]
+    step.run_calls(mem, batch.raw_row_plan, k.plan_at(batch.raw_row_plan).row_calls)
+    for index in range(_LATCHES):
+        if batch.own_mem[index % LANES] != own:
+            latches[index] = batch.latches[index]
     return 0
 
 
-def _from_lane(mem: int, plan_address: int, lane: int) -> int:
-    _copy_values(k.machine_at(mem, plan_address), lane, False)
-    return 0
-
-
-_INJECT, _GATHER_STATUS = CFunction(_inject), CFunction(_gather_status)
-_TO_LANE, _FROM_LANE = CFunction(_to_lane), CFunction(_from_lane)
+_INJECT, _GATHER_STATUS, _RAW_ROW = CFunction(_inject), CFunction(_gather_status), CFunction(_raw_row)

@@ -44,8 +44,8 @@ def _count_programs() -> int:
     emit = machine_code.emit_module
     if not hasattr(emit, "programs"):
 
-        def counting(*arguments):
-            counting.programs.add(text := emit(*arguments))
+        def counting(*arguments, **options):
+            counting.programs.add(text := emit(*arguments, **options))
             return text
 
         counting.programs = set()
