@@ -136,9 +136,8 @@ class _Batch:
         # An orderly stop that comes while integrating ends a run only once the new time has been observed.
         observed = shared.stage != k.ARRIVED
         ending, is_time = k.STOPPED if observed else k.FAULT, observed and shared.now_ns >= until_ns
-        is_finite = np.isfinite(self._state).all(axis=0)
         for lane in list(self.running):
-            if not is_finite[lane]:
+            if not np.isfinite(self._state[:, lane]).all():
                 del self.running[lane]
             elif is_time or self._lanes[k.STATUS, lane] >= ending:
                 ended[lane] = self.running.pop(lane)

@@ -134,6 +134,33 @@ def test_bodies_that_land_at_different_times_by_the_other_integrator():
     assert heights[0] < 0.2 < 0.5 < heights[-1]
 
 
+class Wary(rtsim.System):
+    """Fails if its derivative is evaluated ahead of a tick's update. Its output needs that derivative's work."""
+
+    updated, x = rtsim.State(1), rtsim.State(1, initial=1.0)
+
+    @rtsim.update("updated")
+    def note(self, c):
+        return c.time
+
+    @rtsim.output(1)
+    def rate(self, c):
+        return sum(c.x / (c.x + n) for n in range(1, 50))
+
+    @rtsim.derivative("x")
+    def move(self, c):
+        c.fail("too early", when=c.time > c.updated)
+        return c.rate
+
+
+def test_an_evaluation_for_one_runs_fault_latches_nothing_in_another():
+    rig = rtsim.load_rig({"executive": {"integrator": "semi_implicit_euler"}, "model": {"wary": {"type": Wary}}})
+    simulators = [rtsim.Simulator(rig) for _ in range(2)]
+    simulators[1].inject("model.wary.rate", "stuck", at=0.1)
+    together, alone = both_ways(Lanes(rig.program, rig.program.signals), simulators)
+    assert together == alone and isinstance(alone[0], list) and alone[1] == "model.wary: too early"
+
+
 class Crossing(rtsim.System):
     def level(self, c):
         return c.time - 0.5
