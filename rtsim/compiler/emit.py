@@ -9,8 +9,9 @@ from typing import Any
 
 from rtsim.compiler.fusing import fused
 from rtsim.compiler.instructions import FunctionBody, LlvmModule
-from rtsim.compiler.lanes import Lanes, vector_of
-from rtsim.compiler.parts import Plan, PlannedFunction, emit_parts, lay_out_scratch
+from rtsim.compiler.lanes import LaneLayout, vector_of
+from rtsim.compiler.packing import packed
+from rtsim.compiler.parts import Parts, PlannedFunction, emit_parts, lay_out_scratch
 from rtsim.compiler.rewrite import with_selects
 from rtsim.compiler.schedule import LANES, TangledBranches, schedule
 from rtsim.compiler.stages import Stages, guesses, set_steady_aside, split
@@ -46,7 +47,7 @@ class _Emitter:
         """Emit a function in the fastest form that can be scheduled. All forms give the same bits."""
         sweeps, stores = find_sweeps(stores)
         if sweeps:
-            top = FunctionBody(self.module, {}, Lanes(self._lanes))
+            top = FunctionBody(self.module, {}, LaneLayout(self._lanes))
             for sweep in sweeps:
                 emit_sweep(top, sweep)
             top.lines.append(f'call void @"{name}.rest"(ptr %mem)')
@@ -58,7 +59,7 @@ class _Emitter:
         if self._lanes == 1:
             with suppress(TangledBranches):
                 if not (stages and self._in_stages(name, stores, stages)):
-                    self._whole(name, self._planned(stores))
+                    self._whole(name, self._planned(_rewritten(stores, packed)))
                 return
         try:
             self._whole(name, self._planned(_rewritten(stores, with_selects, True) if self._lanes > 1 else stores))
@@ -74,7 +75,7 @@ class _Emitter:
 
     def _whole(self, name: str, function: PlannedFunction, linkage: str = "") -> None:
         slots, size = lay_out_scratch(function.plan.all_parts, function.waiting)
-        top = FunctionBody(self.module, slots, Lanes(self._lanes))
+        top = FunctionBody(self.module, slots, LaneLayout(self._lanes))
         top.lines.append(f"%scratch = alloca {vector_of(self._lanes)}, i64 {max(size, 1)}")
         function.emit(top, name)
         top.define(f'{linkage}void @"{name}"(ptr %mem)')
@@ -82,11 +83,11 @@ class _Emitter:
     def _in_stages(self, name: str, stores: Sequence[Store], stages: Stages) -> bool:
         """Emit a derivative whose two stages have their scratch in memory, if it has enough for them to share."""
         steady_stores, values = set_steady_aside(values_of(stores), stages)
-        halves = split(with_values(stores, values), stages)
+        halves = split(with_values(stores, packed(values)), stages)
         if not halves or not (guessed := guesses(stores, list(halves.inputs), stages)):
             return False
         inputs, steady = list(halves.inputs.values()), self._planned(steady_stores)
-        shared = Plan(schedule(halves.shared, self._batch_size(2), inputs))
+        shared = Parts(schedule(halves.shared, self._batch_size(2), inputs))
         own = PlannedFunction(halves.stores, self._batch_size(1), halves.shared)
         slots, size = lay_out_scratch([*shared.all_parts, *own.plan.all_parts], own.waiting, inputs)
 
@@ -97,11 +98,11 @@ class _Emitter:
         fill += [Store(first + lane * apart + size, 1.0) for lane in (0, 1)]
         self._whole(f"{name}.steady", steady, "internal ")
         self._whole(f"{name}.fill", self._planned(fill), "internal ")
-        both = FunctionBody(self.module, slots, Lanes(2, apart))
+        both = FunctionBody(self.module, slots, LaneLayout(2, apart))
         emit_parts(both, f"{name}.shared", shared.parts, shared)
         both.define(f'internal void @"{name}.shared"(ptr %mem, ptr %scratch)')
 
-        top = FunctionBody(self.module, slots, Lanes())
+        top = FunctionBody(self.module, slots, LaneLayout())
         top.lines.append(f'call void @"{name}.steady"(ptr %mem)')
         number = top.emit(f"fptosi double {top.load_memory(top.at('%mem', stages.number_slot))} to i64")
         lane_0 = top.at("%mem", first)

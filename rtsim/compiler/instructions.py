@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from rtsim.compiler import product_loops, sincos
 from rtsim.compiler.graph import LookupTable, Matrix, StoredMatrix, Sym, Value
-from rtsim.compiler.lanes import Lanes, join, pick, split, spread, vector_of
+from rtsim.compiler.lanes import LaneLayout, join, pick, split, spread, vector_of
 from rtsim.compiler.primitives import (
     BITWISE,
     INSTRUCTIONS,
@@ -92,7 +92,7 @@ class FunctionBody:
     node's register holds all its numbers for the first lane, then all for the next.
     """
 
-    def __init__(self, module: LlvmModule, slots: dict[int, int], lanes: Lanes) -> None:
+    def __init__(self, module: LlvmModule, slots: dict[int, int], lanes: LaneLayout) -> None:
         self.module = module
         self.slots = slots
         self.lanes = lanes

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 Emit = Callable[[str], str]
 """Adds an instruction, and returns the register that holds its result."""
 
 
-class Lanes(NamedTuple):
+@dataclass(frozen=True)
+class LaneLayout:
     """How many times over a stretch of code works at once, and where each lane has its numbers.
 
     Runs lie side by side: each slot of memory and of scratch holds `count` numbers. Two stages of one run touch

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from rtsim.compiler.emit import emit_module
 from rtsim.compiler.lanes import define_entry
+from rtsim.compiler.remembered import module_text
 from rtsim.compiler.stages import Stages
 from rtsim.compiler.stores import Store
 from rtsim.support import cache, progress
@@ -82,7 +83,7 @@ def compile_functions(
     `stages` names a function that RK4 calls as its derivative, which may then take more slots of memory.
     """
     symbols = {name: _symbol(number) for number, name in enumerate(functions)}
-    text = emit_module(
+    text = module_text(
         {symbols[name]: stores for name, stores in functions.items()},
         has_fma(),
         lanes,

@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterator, Sequence
 from rtsim.compiler.graph import Sym, Value
 from rtsim.compiler.instructions import IN_SCRATCH, FunctionBody, passed, result_slots
 from rtsim.compiler.lanes import vector_of
+from rtsim.compiler.registers import for_few_registers
 from rtsim.compiler.repeats import Pattern, find_repeats
 from rtsim.compiler.rewrite import LEAVES, roots
 from rtsim.compiler.schedule import Assignment, Branch, Step, makes, needs, schedule
@@ -27,7 +28,7 @@ Part = Sequence[Step] | Pattern
 
 def _straight(steps: Sequence[Step]) -> list[Sequence[Step]]:
     count = -(-len(steps) // PART_OPERATIONS)
-    return [steps[len(steps) * i // count : len(steps) * (i + 1) // count] for i in range(count)]
+    return [for_few_registers(steps[len(steps) * i // count : len(steps) * (i + 1) // count]) for i in range(count)]
 
 
 def _parts(steps: Sequence[Step]) -> Iterator[Part]:
@@ -39,7 +40,7 @@ def _parts(steps: Sequence[Step]) -> Iterator[Part]:
     yield from _straight(steps[done:])
 
 
-class Plan:
+class Parts:
     """A function's parts, those of its branches, and the slots of memory that they store to as they go."""
 
     def __init__(self, steps: Sequence[Step]) -> None:
@@ -112,7 +113,7 @@ def _emit_store(body: FunctionBody, store: Store, value: Value) -> None:
         body.store(pointer, body.emit(f"fadd {kind} {body.load_memory(pointer)}, {body.number(value)}"))
 
 
-def _emit_steps(body: FunctionBody, name: str, steps: Sequence[Step], plan: Plan) -> None:
+def _emit_steps(body: FunctionBody, name: str, steps: Sequence[Step], plan: Parts) -> None:
     for number, step in enumerate(steps):
         if isinstance(step, Branch):
             with body.only_if(step.condition):
@@ -127,7 +128,7 @@ def _emit_steps(body: FunctionBody, name: str, steps: Sequence[Step], plan: Plan
                 _emit_store(body, store, value)
 
 
-def _emit_shared(top: FunctionBody, name: str, steps: Sequence[Step], plan: Plan) -> None:
+def _emit_shared(top: FunctionBody, name: str, steps: Sequence[Step], plan: Parts) -> None:
     body = SharedBody(top.module, top.slots, top.lanes)
     _emit_steps(body, name, steps, plan)
     shared = top.module.shared.setdefault("\n".join(body.lines), name)
@@ -136,14 +137,14 @@ def _emit_shared(top: FunctionBody, name: str, steps: Sequence[Step], plan: Plan
     top.lines.append(f'call void @"{shared}"(ptr %mem, ptr %scratch, ptr {top.module.words(name, body.row)})')
 
 
-def _emit_straight(top: FunctionBody, name: str, steps: Sequence[Step], plan: Plan) -> None:
+def _emit_straight(top: FunctionBody, name: str, steps: Sequence[Step], plan: Parts) -> None:
     body = FunctionBody(top.module, top.slots, top.lanes)
     _emit_steps(body, name, steps, plan)
     body.define(f'internal void @"{name}"({_ARGUMENTS})')
     top.lines.append(f'call void @"{name}"(ptr %mem, ptr %scratch)')
 
 
-def emit_parts(top: FunctionBody, name: str, parts: Sequence[Part], plan: Plan, in_branch: bool = False) -> None:
+def emit_parts(top: FunctionBody, name: str, parts: Sequence[Part], plan: Parts, in_branch: bool = False) -> None:
     for number, part in enumerate(parts):
         if isinstance(part, Pattern):
             _emit_rounds(top, f"{name}.{number}", part)
@@ -158,7 +159,7 @@ class PlannedFunction:
 
     def __init__(self, stores: Sequence[Store], batch_size: int, known: Collection[Sym] = ()) -> None:
         early, self._late = early_and_late(stores)
-        self.plan = Plan(schedule(values_of(early + self._late), batch_size, known))
+        self.plan = Parts(schedule(values_of(early + self._late), batch_size, known))
         straight, self._rest = {node.id for step in self.plan.straight for node in _assigned(step)}, []
         for store in early:
             if type(store.value) is Sym and store.value.id in straight:

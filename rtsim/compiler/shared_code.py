@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from rtsim.compiler.graph import Sym
 from rtsim.compiler.instructions import FunctionBody, LlvmModule, signed
-from rtsim.compiler.lanes import Lanes, pick, vector_of
+from rtsim.compiler.lanes import LaneLayout, pick, vector_of
 from rtsim.compiler.primitives import bits
 from rtsim.compiler.repeats import Pattern
 
@@ -23,7 +23,7 @@ class _RowBody(FunctionBody):
 class SharedBody(_RowBody):
     """Instructions that read their constants and slots from `%row`, so that like branches compile to one function."""
 
-    def __init__(self, module: LlvmModule, slots: dict[int, int], lanes: Lanes) -> None:
+    def __init__(self, module: LlvmModule, slots: dict[int, int], lanes: LaneLayout) -> None:
         super().__init__(module, slots, lanes)
         self.row: list[int] = []
 
@@ -41,7 +41,7 @@ class SharedBody(_RowBody):
 class RoundBody(_RowBody):
     """The instructions of a pattern, for round number `%round`. What differs between rounds is read from `%row`."""
 
-    def __init__(self, module: LlvmModule, slots: dict[int, int], lanes: Lanes, pattern: Pattern) -> None:
+    def __init__(self, module: LlvmModule, slots: dict[int, int], lanes: LaneLayout, pattern: Pattern) -> None:
         super().__init__(module, slots, lanes)
         self._originals = pattern.originals
         self.columns: list[Sequence[int]] = []

@@ -8,12 +8,12 @@ bit. So a wrong guess costs time, and never changes a result.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from rtsim.compiler.graph import Graph, Sym
 from rtsim.compiler.rewrite import LEAVES, cone, copied, map_values, operation_count, roots
-from rtsim.compiler.schedule import outside_branches
+from rtsim.compiler.schedule import LANES, outside_branches
 from rtsim.compiler.stores import Store, values_of, with_values
 
 LEAST_SHARED = 40
@@ -27,7 +27,7 @@ class Stages(NamedTuple):
 
     positions: range
     """Their slots."""
-    changing: Sequence[Container[int]]
+    changing: Collection[int]
     """The slots that differ from stage to stage, the positions among them."""
     rate_slot: int
     """Of the first position's rate."""
@@ -84,14 +84,15 @@ def split(stores: Sequence[Store], stages: Stages) -> Split | None:
     always, shared = outside_branches(nodes, roots(values)), set[int]()
     for node in nodes:
         if node.op == "load":
-            is_known = node.data in stages.positions or not any(node.data in slots for slots in stages.changing)
+            is_known = node.data in stages.positions or node.data not in stages.changing
         else:
             is_known = node.op == "const" or (node.id in always and node.op not in _ONE_LANE)
         if is_known and all(arg.id in shared for arg in node.args):
             shared.add(node.id)
     work = [node for node in nodes if node.id in shared and node.op not in LEAVES]
     loads = {arg.id: arg for node in work for arg in node.args if arg.op == "load"}
-    if len(work) < max(LEAST_SHARED, 4 * len(loads)):
+    full = sum(node.width == LANES for node in work)  # these fill a vector already, so they gain nothing
+    if len(work) - 2 * full < max(LEAST_SHARED, 4 * len(loads)):
         return None
 
     # The copies keep their ids, and so their order. An input has its load's id, but below zero.

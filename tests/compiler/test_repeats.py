@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from rtsim.compiler import Graph, Store, compile_functions, load_array
+from rtsim.compiler import Graph, Store, compile_functions, load_array, packing
 from rtsim.compiler.emit import emit_module
 
 ROUNDS, INPUTS = 60, 600
@@ -31,7 +31,8 @@ def rounds(x, seed, count=ROUNDS):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_rounds_give_what_floats_give(seed):
+def test_rounds_give_what_floats_give(seed, monkeypatch):
+    monkeypatch.setattr(packing, "FEWEST_NODES", np.inf)  # some recipes would go into vector lanes instead
     results = rounds(load_array(Graph(), 0, INPUTS), seed)
     stores = [Store(slot, value) for slot, value in enumerate(results)]  # over the inputs
     assert "%round" in emit_module({"f": stores}, True)

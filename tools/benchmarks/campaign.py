@@ -41,7 +41,7 @@ effort = { signal = "motor.shoulder.effort", kind = "rms", at_most = "100 N*m" }
 
 def _count_programs() -> int:
     """In a worker: how many different programs it has needed since the first call. Each is compiled at most once."""
-    emit = machine_code.emit_module
+    emit = machine_code.module_text
     if not hasattr(emit, "programs"):
 
         def counting(*arguments, **options):
@@ -49,8 +49,8 @@ def _count_programs() -> int:
             return text
 
         counting.programs = set()
-        machine_code.emit_module = counting
-    return len(machine_code.emit_module.programs)
+        machine_code.module_text = counting
+    return len(machine_code.module_text.programs)
 
 
 def run(quick: bool) -> list[Result]:

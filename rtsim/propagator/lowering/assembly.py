@@ -295,7 +295,7 @@ class LoweredProgram:
         """What the derivative may know of RK4's stages."""
         state, size, work = int(self.plan.state_slot), int(self.plan.state_size), int(self.plan.work_slot)
         positions = range(state, state + self.plan.position_count)
-        changing = range(k.HEADER), range(state, state + size), self._changed_between_evaluations()
+        changing = {*range(k.HEADER), *range(state, state + size), *self._changed_between_evaluations()}
         hints = work + k.RK4_HINTS_ROW * size
         rates = int(self.plan.rate_slot)
         return Stages(positions, changing, rates, work, hints, hints + 1, self.layout.reserve)
