@@ -15,7 +15,6 @@ import llvmlite.binding as llvm
 import numpy as np
 from numpy.typing import NDArray
 
-from rtsim.compiler.emit import emit_module
 from rtsim.compiler.lanes import define_entry
 from rtsim.compiler.remembered import module_text
 from rtsim.compiler.stages import Stages
@@ -88,6 +87,7 @@ def compile_functions(
         has_fma(),
         lanes,
         {symbols[name]: each for name, each in (stages or {}).items()},
+        {},
     )
     return compile_module(text, list(functions))
 
@@ -101,9 +101,7 @@ def compile_for_batch(
     A function computes nothing for its `unread` slots.
     """
     entries = [define_entry(_symbol(number), name, lanes, header, shared) for number, name in enumerate(functions)]
-    return compile_module(
-        "\n".join([emit_module(functions, has_fma(), lanes, unread=unread), *entries]), list(functions)
-    )
+    return compile_module("\n".join([module_text(functions, has_fma(), lanes, {}, unread), *entries]), list(functions))
 
 
 def compile_module(text: str, names: Sequence[str]) -> MachineCode:

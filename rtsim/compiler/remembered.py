@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,20 +19,27 @@ _FEWEST_NODES = 1000
 
 
 def module_text(
-    functions: Mapping[str, Sequence[Store]], has_fma: bool, lanes: int, stages: Mapping[str, Stages]
+    functions: Mapping[str, Sequence[Store]],
+    has_fma: bool,
+    lanes: int,
+    stages: Mapping[str, Stages],
+    unread: Mapping[str, Container[int]],
 ) -> str:
     """What `emit_module` gives. The same slots of memory are reserved, whether it runs or not."""
     nodes = cone([values_of(stores) for stores in functions.values()])
     if len(nodes) < _FEWEST_NODES:
-        return emit_module(functions, has_fma, lanes, stages)
+        return emit_module(functions, has_fma, lanes, stages, unread)
     reserve = next((each.reserve for each in stages.values()), lambda count: 0)
     first = reserve(0)
-    entry = cache.digest(_compiler(), repr((has_fma, lanes, first)), *_describe(functions, stages, nodes)) + ".ll"
+    left_out = {name: [each.slot for each in functions[name] if each.slot in slots] for name, slots in unread.items()}
+    entry = (
+        cache.digest(_compiler(), repr((has_fma, lanes, first, left_out)), *_describe(functions, stages, nodes)) + ".ll"
+    )
     if (stored := cache.load(entry)) is not None:
         reserved, text = zlib.decompress(stored).decode().split("\n", 1)
         reserve(int(reserved))
         return text
-    text = emit_module(functions, has_fma, lanes, stages)
+    text = emit_module(functions, has_fma, lanes, stages, unread)
     cache.save(entry, zlib.compress(f"{reserve(0) - first}\n{text}".encode(), 1))
     return text
 
@@ -52,7 +59,7 @@ def _describe(
         return [places[value.id]] if type(value) is Sym else value
 
     for name, stores in functions.items():
-        yield repr([name, *((each.slot, known_as(each.value), known_as(each.index), each.size) for each in stores)])
+        yield repr([name, *([*map(known_as, each)] for each in stores)])
     for name, each in stages.items():
         yield repr((name, each._replace(changing=sorted(each.changing), reserve=None)))  # type: ignore[arg-type]
     words: list[Any] = []

@@ -80,5 +80,5 @@ def test_a_large_program_is_emitted_once_and_any_change_is_seen(tmp_path, monkey
     changes = [[], [Store(0, 1.0)], [Store(1, 1.0)], [Store(0, stores[0].value * 2)], [Store(0, stores[0].value * 3)]]
     for change in changes * 2:
         functions = {"f": stores + change}
-        assert remembered.module_text(functions, True, 1, {}) == emit_module(functions, True)
+        assert remembered.module_text(functions, True, 1, {}, {}) == emit_module(functions, True)
     assert len(list(tmp_path.glob("*.ll"))) == len(changes)
