@@ -15,7 +15,8 @@ import rtsim
 from tools.benchmarks.engines import STEP, Fall, bare_urdf
 from tools.benchmarks.harness import Result, interleaved
 
-ROBOTS = {"UR5": ("ur5_robot", 8), "Panda": ("panda", 8), "Solo-12": ("solo12", 8), "G1": ("g1_29dof_rev_1_0", 4)}
+ROBOTS = {"UR5": ("ur5_robot", 18), "Panda": ("panda", 12), "Solo-12": ("solo12", 20), "G1": ("g1_29dof_rev_1_0", 8)}
+"""Each one's file, and how many times as fast as MuJoCo it is to be."""
 COMPARED_STEPS = 200
 """Later on a falling arm is chaotic, and no two engines agree."""
 AGREEMENT = 1e-4
