@@ -141,9 +141,13 @@ class ExecutiveProcess:
         next_stats, paced = 0.0, handle.paced
         models = self._loop.program.runner(self._loop.machine)
         tasks = TaskAffinity(models.compiled_threads() if models else ())
+        tasks_raised = False
         while self._thread.is_alive():
             if models and (overdue := models.compiled_threads()):
                 tasks.avoid(self._thread.native_id or 0, overdue)
+                if tasks_raised != (paced and not models.hung):  # one that is hung must not keep a core from others
+                    tasks_raised = not tasks_raised
+                    realtime.set_task_priority(overdue, self._grant.priority if tasks_raised else 0)
             self._thread.join(handle.until_after_tick(_POLL_S if handle.live_motors else _RELAXED_POLL_S))
             self._reporter.attend()
             relief.check(handle.supervisor_round_ns)
@@ -160,6 +164,8 @@ class ExecutiveProcess:
                 next_stats = time.monotonic() + _STATS_EVERY_S
                 if self._silence_ns() < _DEAF_AFTER_NS:  # or these would fill the channel, and crowd out a fault
                     self._reporter.stats()
+        if models:
+            realtime.set_task_priority(models.compiled_threads(), 0)  # from here on, nothing relieves the supervisor
         if handle.fault == state.SUPERVISOR_SILENT:
             self._alone = True
 

@@ -96,7 +96,8 @@ class StarvationRelief:
 class TaskAffinity:
     """Keeps the threads of compiled tasks out of the tick's way. Make it on the executive's main thread.
 
-    They get a long time slice, as the supervisor does, so that a tty's kernel worker need not wait for one.
+    They get a long time slice, as the supervisor does, so that a tty's kernel worker need not wait for one that has
+    ordinary priority.
     """
 
     def __init__(self, threads: Collection[int]) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,9 @@ from numpy.typing import NDArray
 from rtsim.executive.scheduling import affinity
 
 WAKE_LATENCY = Path("/dev/cpu_dma_latency")
+TASK_PRIORITY = 1
+"""The SCHED_FIFO priority of compiled tasks: ahead of ordinary programs, and behind all else that is real-time."""
+_LEAST_TICK_PRIORITY_FOR_TASKS = TASK_PRIORITY + 3  # the watchdog and the control socket's intake come in between
 _PR_SET_NAME, _PR_SET_TIMERSLACK = 15, 29
 _MCL_CURRENT, _MCL_FUTURE, _MCL_ONFAULT = 1, 2, 4
 _CAP_IPC_LOCK = 14
@@ -46,6 +49,17 @@ def set_priority(thread: int, priority: int) -> None:
         with contextlib.suppress(OSError):
             os.sched_setscheduler(thread, policy, os.sched_param(wanted))
             return
+
+
+def set_task_priority(threads: Collection[int], tick_priority: int) -> None:
+    """Put the threads of compiled tasks ahead of ordinary programs if the tick is, and otherwise among them.
+
+    That takes more cores than tasks. Each task then has one to itself, and even if none of them ever returns, a core
+    is left for the supervisor and the links' threads, which are ordinary ones.
+    """
+    is_raised = tick_priority >= _LEAST_TICK_PRIORITY_FOR_TASKS and len(threads) < len(os.sched_getaffinity(0))
+    for thread in threads:
+        set_priority(thread, TASK_PRIORITY if is_raised else 0)
 
 
 def claim_thread(grant: Grant, priority: int, cpu: int | None) -> None:
