@@ -31,7 +31,7 @@ def doctor(
         raise ConfigError("--seconds is not a number; give one such as 1")
 
     from rtsim.rig.rig import inspect_rig
-    from rtsim.service.doctor import host_checks, ports, rate_trial
+    from rtsim.service.doctor import host_checks, ports, rate_trial, tty_workers
 
     rig = inspect_rig(rig_file, overrides or (), trust) if rig_file else None
     if not as_json:
@@ -46,7 +46,10 @@ def doctor(
     highest = max((result.rate for result in trials if result.held), default=None)
 
     findings = [*host_checks.check_system(), *host_checks.check_permissions(trials[0].grant)]
-    for port in ports.serial_ports(rig) if rig else ports.plugged_in():
+    serial_ports = list(ports.serial_ports(rig) if rig else ports.plugged_in())
+    if serial_ports or not rig:
+        findings += tty_workers.check_tty_workers()
+    for port in serial_ports:
         findings += () if port.made_here else host_checks.check_port(port)
     if rig is None:
         findings.append(host_checks.check_disk(Path(), None))

@@ -2,12 +2,16 @@
 
 Jitter is how far the time from one frame to the next is from 1 ms. The load is a process that keeps a core busy, one
 that writes and syncs a file, and a Python thread that holds the GIL in the process that sends.
+
+Each is measured on the PC as it is, and then with what `rtsim doctor` advises for the kernel's tty workers, for the
+peers too. That takes root, changes settings of the whole PC, and is undone afterwards.
 """
 
 from __future__ import annotations
 
 import contextlib
 import importlib.util
+import math
 import statistics
 import subprocess
 import sys
@@ -16,6 +20,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from rtsim.service.doctor.tty_workers import core_to_share
+from tools.benchmarks.advice import following_advice
 from tools.benchmarks.far_end import receive
 from tools.benchmarks.harness import Result
 from tools.benchmarks.senders import PRIORITY
@@ -42,28 +48,38 @@ def _load() -> Iterator[None]:
         yield
 
 
-def _measure(loaded: bool, seconds: int, rounds: int) -> Iterator[Result]:
+def _measure(loaded: bool, advised: bool, seconds: int, rounds: int) -> Iterator[Result]:
+    options = ["--contend"] if loaded else []
+    if advised and (core := core_to_share()) is not None:
+        options.append(f"--cpu={core}")
     names = ["rtsim", *(name for name, (module, _) in PEERS.items() if importlib.util.find_spec(module))]
     runs: dict[str, list[tuple[float, float, float]]] = {name: [] for name in names}
     floors = []
     with _load() if loaded else contextlib.nullcontext():
         for _ in range(rounds):
             for name in names:
-                if found := receive(name, 1000, seconds, *(["--contend"] if loaded else [])):
+                if found := receive(name, 1000, seconds, *options):
                     jitter_us = np.abs(np.diff(found.times_ns[_SETTLING_FRAMES:]) / 1e3 - 1000)
                     runs[name].append((*np.percentile(jitter_us, [99, 50]), found.cpu_percent))
             floors += filter(None, [cyclictest(seconds, PRIORITY)])
     figures = {name: [*map(statistics.median, zip(*found, strict=True))] for name, found in runs.items() if found}
-    what = f"jitter at 1 kHz, 99th percentile, {'loaded' if loaded else 'idle'}"
+    what = f"jitter at 1 kHz, 99th percentile, {'loaded' if loaded else 'idle'}{', as advised' if advised else ''}"
     p99, median, cpu = figures["rtsim"]
     for name, (_, title) in PEERS.items():
         theirs = figures.get(name)
         note = f"median {median:.1f} and {theirs[1]:.1f} us; CPU {cpu:.0f}% and {theirs[2]:.0f}%" if theirs else ""
         yield Result(what, p99, "us", title, theirs[0] if theirs else None, 2 if loaded else 1, note=note)
     floor = statistics.median(each["p99"] for each in floors) if floors else None
-    yield Result(what, p99, "us", "cyclictest's lateness", floor)
+    yield Result(what, p99, "us", "cyclictest's lateness", floor, 0.1 if loaded and advised else None)
 
 
-def run(quick: bool) -> list[Result]:
+def run(quick: bool) -> Iterator[Result]:
     seconds, rounds = (2, 1) if quick else (4, 5)
-    return [*_measure(False, seconds, rounds), *_measure(True, seconds, rounds)]
+    for loaded in (False, True):
+        yield from _measure(loaded, False, seconds, rounds)
+    with following_advice() as refusal:
+        if refusal:
+            yield Result("jitter at 1 kHz, as advised", math.nan, "us", target=0.1, note=refusal)
+            return
+        for loaded in (False, True):
+            yield from _measure(loaded, True, seconds, rounds)

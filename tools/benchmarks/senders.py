@@ -59,6 +59,8 @@ def _contend() -> None:
 def _prepare(options: argparse.Namespace) -> serial.Serial:
     if options.contend:
         _contend()
+    if options.cpu is not None:
+        os.sched_setaffinity(0, {options.cpu})
     with contextlib.suppress(PermissionError):
         os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(PRIORITY))
     return serial.Serial(options.port, timeout=0)
@@ -76,6 +78,8 @@ def rtsim(options: argparse.Namespace) -> None:
     text = RIG.format(rate=options.rate, port=options.port, baud=BAUD) + (PLANT if options.pendulum else CLOCK)
     Path("rig.toml").write_text(text)
     settings = [f"--set={setting}" for setting in options.set]
+    if options.cpu is not None:
+        settings.append(f"--set=executive.cpu={options.cpu}")
     main(["run", "rig.toml", "--duration", str(options.seconds), "--report", "report.json", "--quiet", *settings])
 
 
@@ -155,6 +159,7 @@ if __name__ == "__main__":
     parser.add_argument("rate", type=float)
     parser.add_argument("seconds", type=float)
     parser.add_argument("--contend", action="store_true")
+    parser.add_argument("--cpu", type=int, help="the core of the thread that sends")
     parser.add_argument("--pendulum", action="store_true")
     parser.add_argument("--set", action="append", default=[])
     arguments = parser.parse_args()

@@ -18,6 +18,8 @@ GOOD, ADVICE, PROBLEM = "ok", "advice", "problem"
 """Advice would improve the timing. A problem keeps the rig from running as written."""
 
 WAKE_LATENCY_RULE = f'KERNEL=="{WAKE_LATENCY.name}", GROUP="dialout", MODE="0660"'
+CORES_TO_SPARE_ONE = 4
+"""A PC with fewer is not advised to isolate one."""
 _LEAST_FREE_BYTES = 200e6
 
 
@@ -31,11 +33,16 @@ class Finding:
     commands: tuple[str, ...] = ()
 
 
-def _read(path: Path) -> str:
+def read_setting(path: Path) -> str:
+    """The text of a file in /proc or /sys, or "" if it cannot be read."""
     try:
         return path.read_text().strip()
     except OSError:
         return ""
+
+
+def core_count(root: Path) -> int:
+    return len(list(root.glob("sys/devices/system/cpu/cpu[0-9]*")))
 
 
 def _user() -> str:
@@ -78,12 +85,12 @@ def check_permissions(grant: Grant) -> Iterator[Finding]:
 
 
 def check_system(root: Path = Path("/")) -> Iterator[Finding]:
-    version, cpus = _read(root / "proc/sys/kernel/version"), root / "sys/devices/system/cpu"
-    release = _read(root / "proc/sys/kernel/osrelease")
-    if "PREEMPT_RT" in version or _read(root / "sys/kernel/realtime") == "1":
+    version, cpus = read_setting(root / "proc/sys/kernel/version"), root / "sys/devices/system/cpu"
+    release = read_setting(root / "proc/sys/kernel/osrelease")
+    if "PREEMPT_RT" in version or read_setting(root / "sys/kernel/realtime") == "1":
         yield Finding("kernel", GOOD, f"{release} is a real-time kernel")
     else:
-        ubuntu = "ubuntu" in _read(root / "etc/os-release").lower()
+        ubuntu = "ubuntu" in read_setting(root / "etc/os-release").lower()
         install = (
             "sudo pro enable realtime-kernel"
             if ubuntu
@@ -98,17 +105,17 @@ def check_system(root: Path = Path("/")) -> Iterator[Finding]:
         command = "echo kernel.sched_rt_runtime_us=-1 | sudo tee /etc/sysctl.d/90-rtsim.conf && sudo sysctl --system"
         yield Finding("throttling", ADVICE, text, (command,))
 
-    governors = {_read(path) for path in cpus.glob("cpu[0-9]*/cpufreq/scaling_governor")}
+    governors = {read_setting(path) for path in cpus.glob("cpu[0-9]*/cpufreq/scaling_governor")}
     if governors <= {"performance"}:
         yield Finding("governor", GOOD, "performance" if governors else "there is no frequency scaling to set")
     else:
         command = "echo performance | sudo tee /sys/devices/system/cpu/cpu*/cpufreq/scaling_governor"
         yield Finding("governor", ADVICE, f"{', '.join(sorted(governors))} lets the cores slow down", (command,))
 
-    cores = len(list(cpus.glob("cpu[0-9]*")))
-    if isolated := _read(cpus / "isolated"):
+    cores = core_count(root)
+    if isolated := read_setting(cpus / "isolated"):
         yield Finding("isolated cores", GOOD, f"{isolated}; the tick uses one")
-    elif cores < 4:
+    elif cores < CORES_TO_SPARE_ONE:
         yield Finding("isolated cores", ADVICE, f"none, and with only {cores} there is none to spare")
     else:
         option = " ".join(f"{name}={cores - 1}" for name in ("isolcpus", "nohz_full", "rcu_nocbs"))
@@ -126,7 +133,7 @@ def check_port(port: FoundPort, root: Path = Path("/")) -> Iterator[Finding]:
     else:
         yield Finding(topic, PROBLEM, f"you may not open {port.path}", (_join_dialout(),))
     timer = Path("sys/bus/usb-serial/devices") / real.name / "latency_timer"
-    milliseconds = _read(root / timer)
+    milliseconds = read_setting(root / timer)
     if milliseconds in ("0", "1"):
         yield Finding(topic, GOOD, f"its latency timer is {milliseconds} ms")
     elif milliseconds:
