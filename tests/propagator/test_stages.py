@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import rtsim
-from rtsim.compiler import Graph, Stages, Store, compile_functions, load_array, packing, remembered, stages
+from rtsim.compiler import Graph, Stages, Store, compile_functions, emit, load_array, packing, remembered, stages
+from rtsim.propagator import step
 from rtsim.rig.shipped import configs_folder
 
 
@@ -73,3 +74,17 @@ def test_the_second_stage_takes_what_the_first_computed_only_if_the_guess_was_ri
 
     assert second_stage(0.5) == 42
     assert abs(second_stage(math.nextafter(0.5, 1))) < 2
+
+
+def test_the_work_done_for_an_accelerometer_outlasts_the_updates(monkeypatch):
+    splits = []
+    monkeypatch.setattr(remembered, "_FEWEST_NODES", math.inf)
+    monkeypatch.setattr(emit, "split", lambda *given: splits.append(stages.split(*given)) or splits[-1])
+    program = rtsim.load_rig(configs_folder() / "arm.toml").program
+    machine = program.new_machine()
+    step.observe(machine)
+    before = machine.words.copy()
+    step.act(machine)
+    changed = set(np.flatnonzero(machine.words != before))
+    assert any(region.slot in changed for name, region in program.regions.items() if name.endswith("setpoint"))
+    assert not changed & splits[0].inputs.keys()
