@@ -1,19 +1,34 @@
 """A quicker way through numba's compiler, for kernels. Like `numba_internals`, it uses numba's private API.
 
 Much of numba's work serves the counting of references, which a kernel does not do. Without that work, and without
-asking the same question twice, a kernel compiles in about two thirds of the time.
+asking the same question twice, a kernel compiles in 60% of the time.
 """
 
 from __future__ import annotations
 
 import collections
+import contextlib
+import functools
 import gc
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import llvmlite.binding as llvm
-from numba.core import codegen, compiler, compiler_machinery, config, ir, lowering, typed_passes, types, untyped_passes
+from numba.core import (
+    base,
+    codegen,
+    compiler,
+    compiler_machinery,
+    config,
+    ir,
+    lowering,
+    postproc,
+    transforms,
+    typed_passes,
+    types,
+    typing,
+    untyped_passes,
+)
 
 _OPTIMISATION_LEVEL = 2  # level 3 takes a third longer, and the tick and the codecs are no faster for it
 _NEEDLESS_PASSES = (
@@ -21,6 +36,8 @@ _NEEDLESS_PASSES = (
     typed_passes.IRLegalization,  # it marks where each variable dies
     typed_passes.AnnotateTypes,  # for `inspect_types`
 )
+_tidy_blocks_in_full = postproc.PostProcessor.run
+_signatures: dict[Any, Any] = {}
 
 
 class KernelCompiler(compiler.Compiler):  # type: ignore[misc]
@@ -31,15 +48,8 @@ class KernelCompiler(compiler.Compiler):  # type: ignore[misc]
             return super().compile_extra(function)
         self.state.library = _Library(self.state.targetctx.codegen(), function.__qualname__)
         self.state.library.enable_object_caching()
-        was_collecting, type_call = gc.isenabled(), types.Function.get_call_type
-        gc.disable()  # compiling makes millions of objects and little garbage
-        types.Function.get_call_type = _type_call_once
-        try:
+        with _shortcuts():
             return _call_with_room(super().compile_extra, function)
-        finally:
-            types.Function.get_call_type = type_call
-            if was_collecting:
-                gc.enable()
 
     def define_pipelines(self) -> list[Any]:
         (usual,) = super().define_pipelines()
@@ -65,7 +75,40 @@ def _call_with_room(function: Callable[[Any], Any], argument: Any) -> Any:
 
 _call_with_room.__code__ = _call_with_room.__code__.replace(co_stacksize=1 << 17)
 
-_signatures: dict[Any, Any] = {}
+
+@contextlib.contextmanager
+def _shortcuts() -> Iterator[None]:
+    """Put quicker functions in the place of some of numba's. The caller holds numba's lock on compiling."""
+    from numba.np import arrayobj  # a warm start does without it
+
+    same_answer_each_time = [
+        (arrayobj, "make_array"),
+        (base, "_has_loc"),
+        (base.BaseContext, "declare_function"),
+        (types.Record, "__repr__"),
+        (typing.BaseContext, "resolve_getattr"),
+    ]
+    quicker: dict[tuple[Any, str], Any] = {place: functools.cache(getattr(*place)) for place in same_answer_each_time}
+    quicker[types.Function, "get_call_type"] = _type_call_once
+    quicker[postproc.PostProcessor, "run"] = _tidy_blocks
+    with contextlib.ExitStack() as undo:
+        for (owner, name), function in quicker.items():
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, function)
+        if gc.isenabled():
+            undo.callback(gc.enable)
+            gc.disable()  # compiling makes millions of objects and little garbage
+        yield
+
+
+def _tidy_blocks(processor: Any, emit_dels: bool = False, extend_lifetimes: bool = False) -> None:
+    """What numba does after each change to a function, but for listing the live variables, unless they are needed."""
+    function = processor.func_ir
+    if emit_dels or function.is_generator:
+        _tidy_blocks_in_full(processor, emit_dels, extend_lifetimes)
+    else:
+        function.blocks = transforms.canonicalize_cfg(function.blocks)
+        function.variable_lifetime = postproc.VariableLifetime(function.blocks)
 
 
 def _type_call_once(function: Any, context: Any, arguments: Any, options: Any) -> Any:
@@ -119,8 +162,5 @@ class _Library(codegen.JITCodeLibrary):  # type: ignore[misc]
         module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
-        for function in self._final_module.functions:
-            if function.linkage == llvm.Linkage.linkonce_odr:
-                function.linkage = llvm.Linkage.internal  # so that LLVM may drop the arguments that it does not use
         builder = self._codegen._pass_builder(opt=min(int(config.OPT), _OPTIMISATION_LEVEL))
         builder.getModulePassManager().run(self._final_module, builder)
