@@ -59,11 +59,12 @@ class Judge:
         first = time[0] if start is None else seconds_of(start)
         last = time[-1] + step if end is None else seconds_of(end)
         rows = slice(*time.searchsorted([first - EPSILON, last - EPSILON]))
-        asked = f"the window from {clock(first)} to {clock(last)}"
-        covered = f"the run covers {clock(time[0])} to {clock(time[-1] + step)}"
-        self.require(rows.stop > rows.start, f"{asked} is empty ({covered})")
         inside = time[0] - step + EPSILON < first and last < time[-1] + 2 * step - EPSILON
-        self.require(inside, f"{asked} is not all there ({covered})")
+        if rows.stop <= rows.start or not inside:
+            asked = f"the window from {clock(first)} to {clock(last)}"
+            covered = f"the run covers {clock(time[0])} to {clock(time[-1] + step)}"
+            self.require(rows.stop > rows.start, f"{asked} is empty ({covered})")
+            self.require(False, f"{asked} is not all there ({covered})")
         edges = np.concatenate([[first - step / 2], time[rows], [last - step / 2]])
         gaps = np.flatnonzero(np.diff(edges) > 1.5 * step + EPSILON)
         if len(gaps):
@@ -72,8 +73,8 @@ class Judge:
         return rows
 
     def require_finite(self, name: str, time: Floats, values: Floats) -> None:
-        bad = np.flatnonzero(~np.isfinite(values))
-        if len(bad):
+        if not np.isfinite(values).all():
+            bad = np.flatnonzero(~np.isfinite(values))
             self.plot.times["not finite"] = time[bad[0]]
             what = "NaN" if np.isnan(values[bad[0]]) else "infinite"
             self.require(False, f"{name} is {what} at {clock(time[bad[0]])} ({len(bad)} of {len(values)} samples)")

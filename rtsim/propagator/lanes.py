@@ -28,8 +28,7 @@ from rtsim.systems.context import SimulationFault
 LANES = 4
 """The doubles in a 256-bit register."""
 _LINE = 8  # words in a cache line
-_LATCH = slice(k.STATUS, k.VALUES + k.MOST_VALUES)  # the slots of a latched stop or fault
-_LATCHES = (_LATCH.stop - _LATCH.start) * LANES
+_LATCHES = (k.VALUES + k.MOST_VALUES - k.STATUS) * LANES  # the words of all lanes' latched stops or faults
 
 Calls = list[tuple[int, int, int]]
 """A table of PlannedCall."""
@@ -83,18 +82,16 @@ class Lanes:
         row_calls[-1] = (k.ALWAYS, code.address("raw row"), 0)
         self._plans = _Plans(alone.plan, batch, _with_tables(batch, {"row_calls": row_calls}))
 
-    def run(self, starts: Sequence[Floats], until_ns: int) -> list[Recording | SimulationFault | None]:
+    def run(self, starts: Sequence[Floats], until_ns: int) -> list[Recording | SimulationFault]:
         """What `Simulator.advance_to` would return or raise for each of up to LANES runs.
 
-        A start is the `mem` of a machine that has not yet stepped, and is used up. The answer is None for a run whose
-        state is no longer finite, since only the integrator can tell when; run that one alone.
+        A start is the `mem` of a machine that has not yet stepped, and is used up.
         """
-        slots = self._slots
         batch, step_ns = _Batch(self._plans, starts), self._program.step_ns
         (mem, words, plan), count = batch.machine, 0
-        wanted = (_FIRST + slots * LANES + np.arange(LANES)[:, None]).reshape(-1)
+        wanted = (_FIRST + self._slots * LANES + np.arange(LANES)[:, None]).reshape(-1)
         rows = np.empty(((until_ns - int(words[k.NOW])) // step_ns + 1, 1 + len(wanted)))
-        results: list[Recording | SimulationFault | None] = [None] * len(starts)
+        results: dict[int, Recording | SimulationFault] = {}
         while batch.running:
             end = min(until_ns, (int(words[k.NOW]) // step_ns + STRETCH) * step_ns)
             count += step.advance(mem, plan, end, wanted, rows[count:])
@@ -102,9 +99,9 @@ class Lanes:
                 if machine.mem[k.STATUS] >= k.FAULT:
                     results[lane] = SimulationFault(self._program.message(machine))
                 else:
-                    own = rows[:count, 1 + lane * len(slots) :][:, : len(slots)]
+                    own = np.hsplit(rows[:count, 1:], LANES)[lane]
                     results[lane] = Recording(np.hstack([rows[:count, :1], own]), self._columns)
-        return results
+        return [results[lane] for lane in range(len(starts))]
 
 
 class _Batch:
@@ -118,7 +115,6 @@ class _Batch:
         mem[wide.due_slot :] = starts[0][own.due_slot : own.due_slot + own.clocks.count]
         self.machine, self._header = Machine(mem, mem.view(np.int64), plans.batch), record_in(mem, BatchHeader)
         self._lanes = mem[_FIRST : wide.due_slot].reshape(-1, LANES)
-        self._state = self._lanes[own.state_slot : own.state_slot + own.state_size]
         block = own.injector_slot or own.mem_size
         self._used = np.r_[:block, block + injection.BLOCK_SIZE : own.mem_size]
         """The slots that have lanes: all but the injector's block."""
@@ -131,17 +127,15 @@ class _Batch:
         self._fill_idle_lanes()
 
     def take_ended(self, until_ns: int) -> dict[int, Machine]:
-        """The own machines of the runs that have just ended, with what those latched. The rest can then go on."""
+        """The runs that have just ended, back in their own machines. The rest can then go on."""
         shared, ended = self._header.shared, {}
         # An orderly stop that comes while integrating ends a run only once the new time has been observed.
         observed = shared.stage != k.ARRIVED
         ending, is_time = k.STOPPED if observed else k.FAULT, observed and shared.now_ns >= until_ns
         for lane in list(self.running):
-            if not np.isfinite(self._state[:, lane]).all():
-                del self.running[lane]
-            elif is_time or self._lanes[k.STATUS, lane] >= ending:
+            if is_time or self._lanes[k.STATUS, lane] >= ending:
                 ended[lane] = self.running.pop(lane)
-                ended[lane].mem[_LATCH] = self._lanes[_LATCH, lane]
+                ended[lane].mem[self._used] = self._lanes[self._used, lane]
         shared.status = k.RUNNING
         self._fill_idle_lanes()
         return ended
@@ -176,6 +170,7 @@ def _widened_plan(alone: Machine, addresses: Mapping[int, int]) -> Words:
     for name in ("start_calls", "observe_calls", "act_calls", "row_calls", "finish_calls"):
         calls = [(clock, old and addresses[old], argument) for clock, old, argument in _calls(alone, name)]
         tables[name] = [*calls, (k.ALWAYS, _GATHER_STATUS.address, 0)]
+    tables["finish_calls"].insert(0, (k.ALWAYS, _FIND_DIVERGED.address, 0))
     words = _with_tables(alone.plan, tables)
     plan, own = record_in(words, Plan), plan_of(alone)
     for name in ("derivative", "before_derivative", "after_derivative", "position_rate", "projection"):
@@ -209,6 +204,20 @@ def _gather_status(mem: int, plan_address: int, argument: int) -> int:
     return 0
 
 
+def _find_diverged(mem: int, plan_address: int, argument: int) -> int:
+    """If the step has just found the batch's state not finite, latch that in each lane whose state is not."""
+    header, plan = k.header_at(mem), k.plan_at(plan_address)
+    if header.status == k.DIVERGED:
+        words = view(mem, plan.mem_size, np.float64)
+        for index in range(plan.state_size):
+            if not np.isfinite(words[plan.state_slot + index]):
+                lane = words[_FIRST + index % LANES :: LANES]
+                if lane[k.STATUS] < k.FAULT:
+                    lane[k.SITE], lane[k.VALUES] = k.NOT_FINITE, header.time
+                lane[k.STATUS] = k.DIVERGED
+    return 0
+
+
 def _raw_row(own: int, own_plan: int, mem: int) -> int:
     """Write the row for a fault that remembers values, as a run's own plan does in place of its row.
 
@@ -224,4 +233,5 @@ def _raw_row(own: int, own_plan: int, mem: int) -> int:
     return 0
 
 
-_INJECT, _GATHER_STATUS, _RAW_ROW = CFunction(_inject), CFunction(_gather_status), CFunction(_raw_row)
+_INJECT, _RAW_ROW = CFunction(_inject), CFunction(_raw_row)
+_GATHER_STATUS, _FIND_DIVERGED = CFunction(_gather_status), CFunction(_find_diverged)

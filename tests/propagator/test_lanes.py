@@ -76,7 +76,7 @@ def pendulum():
 def as_bits(result):
     if isinstance(result, rtsim.SimulationFault):
         return str(result)
-    return result and [result.time.tobytes(), *(values.tobytes() for values in result.values())]
+    return [result.time.tobytes(), *(values.tobytes() for values in result.values())]
 
 
 def both_ways(lanes, simulators, seconds=0.2, record=True):
@@ -113,11 +113,11 @@ def test_runs_with_their_own_values_noise_faults_and_ends_equal_the_same_runs_al
     assert len({len(result[0]) for result in results if isinstance(result, list)}) > 10
 
 
-def test_a_run_that_overflows_is_left_to_run_alone_and_disturbs_no_other(pendulum):
+def test_a_run_that_overflows_faults_as_it_would_alone_and_disturbs_no_other(pendulum):
     simulators = [rtsim.Simulator(pendulum[0], {"model.ending.growth": growth}) for growth in (0, 50, 1, 20)]
     together, alone = both_ways(pendulum[1], simulators)
-    assert together == [alone[0], None, alone[2], None]
-    assert "model.ending.x is not finite" in alone[1]
+    assert together == alone
+    assert ["is not finite" in result for result in alone] == [False, True, False, True]
 
 
 def test_bodies_that_land_at_different_times_by_the_other_integrator():

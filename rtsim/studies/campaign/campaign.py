@@ -171,10 +171,11 @@ class Campaign:
                 if rig is used.rig:
                     ready.append(case)
                     starts.append(simulator.machine.mem.copy())
-        for case, result in zip(ready, lanes.run(starts, round(self._end_s * 1e9)), strict=True):
+        results = lanes.run(starts, round(self._end_s * 1e9)) if starts else []
+        for case, result in zip(ready, results, strict=True):
             if isinstance(result, SimulationFault):
                 endings[case.number] = partial(_unjudged, case.number, result)
-            elif result is not None:
+            else:
                 endings[case.number] = partial(self._judge, case, used.rig, result)
         return endings
 
