@@ -157,11 +157,11 @@ class Campaign:
         Returns a function for each case that it took, which gives the same outcome as `run`.
         """
         used = self._in_use
-        if used is None or len(numbers) < 2 or not (lanes := self._lanes_of(used)):
+        if used is None or not self._suits_lanes(used):
             return {}
         upcoming = (self.cases[number] for number in numbers[:LANES])
         cases = list(takewhile(lambda case: self.setup.variant(case) == used.variant, upcoming))
-        if len(cases) < 2:
+        if len(cases) < 2 or not (lanes := used.lanes):
             return {}
         endings: dict[int, Callable[[], Outcome]] = {case.number: partial(self.run, case.number) for case in cases}
         ready, starts = [], []
@@ -179,12 +179,12 @@ class Campaign:
                 endings[case.number] = partial(self._judge, case, used.rig, result)
         return endings
 
-    def _lanes_of(self, used: _RigInUse) -> Lanes | None:
+    def _suits_lanes(self, used: _RigInUse) -> bool:
+        """Whether a second compile is likely to pay, and the lanes' recordings fit in memory."""
         program = used.rig.program
-        ticks = self._end_s * 1e9 / program.step_ns
+        ticks: int = round(self._end_s * 1e9 / program.step_ns)
         width = 1 + sum(program.signals[name].size for name in used.recorded)
-        pays = used.cases_run * ticks >= TICKS_BEFORE_LANES
-        return used.lanes if pays and LANES * ticks * width <= MAX_RECORDED_VALUES else None
+        return used.cases_run * ticks >= TICKS_BEFORE_LANES and LANES * ticks * width <= MAX_RECORDED_VALUES
 
     def _judge(self, case: Case, rig: Rig, recording: Recording, checks: list[Check] | None = None) -> Outcome:
         try:
