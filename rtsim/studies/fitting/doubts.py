@@ -54,13 +54,19 @@ def doubts_before(rig: Rig, problem: Shooting, sources: Sequence[FitSource]) -> 
     if hidden:
         yield f"{listing(sorted(hidden))} has a state that the fit cannot set, so it starts afresh in each stretch"
     if any(key.parts[-1:] and key.parts[-1] in (*BODY_KEYS, "armature") for key in problem.keys.keys):
-        for motor in twin.file.motors:
-            gains = {"position": ("position_gain", "velocity_gain"), "velocity": ("velocity_gain",)}
-            if missing := [key for key in gains.get(motor.model.mode, ()) if not motor.model.given(key)]:
-                yield (
-                    f"{motor.path} has default gains, which follow the inertia, so they will differ in the fitted rig; "
-                    f"give its {' and '.join(missing)}, or vary them too"
-                )
+        gains = {"position": ("position_gain", "velocity_gain"), "velocity": ("velocity_gain",)}
+        missing = [
+            (motor.path, key)
+            for motor in twin.file.motors
+            for key in gains.get(motor.model.mode, ())
+            if not motor.model.given(key)
+        ]
+        if missing:
+            motors, keys = map(dict.fromkeys, zip(*missing, strict=True))
+            yield (
+                f"the default gains of {listing(motors)} follow the inertia, so they will differ in the fitted rig; "
+                f"give {' and '.join(keys)}, or vary them too"
+            )
 
 
 def doubts_of_changes(problem: Shooting, stretches: Sequence[Stretch]) -> Iterator[str]:

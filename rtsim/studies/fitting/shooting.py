@@ -63,12 +63,19 @@ class Shot:
             ]
         )
         """For each of its errors, which element of the matched signals it is of."""
-        self.guess, self._doubt = problem.guesser.guess(stretch, ticks.start, delays)
+        self._whole_start, doubt = problem.guesser.guess(stretch, ticks.start, delays)
+        self._unknown = doubt > 0
+        """Which of the twin's states are searched for. A shot's `state` has only these."""
+        self.guess, self._doubt = self._whole_start[self._unknown], doubt[self._unknown]
         self.state, self.weights = self.guess, np.ones(len(self.column_of))
+
+    def _run(self, state: Floats, played: Floats) -> Floats | None:
+        self._whole_start[self._unknown] = state
+        return self._twin.run(self.time, self._whole_start, played)
 
     def errors(self, state: Floats, delays: Delays) -> Floats:
         """The twin less the log, for each sample of each signal in turn."""
-        rows = self._twin.run(self.time, state, self.played)
+        rows = self._run(state, self.played)
         if rows is None:
             return np.full(len(self.column_of), DIVERGED)
         errors, own = [], delays[self.stretch.source]
@@ -133,9 +140,9 @@ class Shot:
         """How fast, in 1/s, the fastest-growing error of the start grows over its first ticks."""
         steps, ends = 0.01 * _STEP * self._doubt, []
         for change in (0.0, *np.diag(steps)):
-            if self._twin.run(self.time, self.state + change, self.played[:ticks]) is None:
+            if self._run(self.state + change, self.played[:ticks]) is None:
                 return 0.0
-            ends.append(self._twin.final_state)
+            ends.append(self._twin.final_state[self._unknown])
         growth = np.abs(np.linalg.eigvals((np.array(ends[1:]) - ends[0]).T / steps)).max(initial=1.0)
         return float(np.log(growth) / (min(ticks, len(self.played)) * self._twin.step_s))
 

@@ -17,6 +17,7 @@ from rtsim.studies.fitting.twin import FittedTwin
 _NEAREST = 25
 """How many samples a parabola is drawn through, for a position and a velocity."""
 _LEAD_TICKS = 100
+_PORTS = ("position", "velocity")
 _POSITION_DOUBT, _OTHER_DOUBT = 1.0, 10.0
 """How far a start may be from its guess, in SI. These only hold the states of which the matched signals say nothing."""
 _RANGE_DOUBT = 0.25
@@ -43,6 +44,10 @@ class StartGuesser:
         self._encoders: dict[str, _Encoder] = {}
         self._joints: list[str] = []
         """Those that forces move."""
+        self._servos = {
+            motor.path: motor.model.joint for motor in twin.file.motors if motor.model.mode in ("position", "impedance")
+        }
+        """The joint of each motor that holds a position."""
         self._positions = twin.states.get("plant.q", slice(0))
         self._position_doubts = np.full(len(self._initial[self._positions]), _POSITION_DOUBT)
         if rig.plant and "plant.q" in twin.states:
@@ -69,23 +74,24 @@ class StartGuesser:
             ratios, reading = rig.plant.ratios(entry.model.joint), np.zeros((2, len(self._initial)))
             if ratios.keys() <= {*tree.joint_names}:
                 for name, ratio in ratios.items():
-                    for row, port in enumerate(("position", "velocity")):
+                    for row, port in enumerate(_PORTS):
                         reading[row, self._states[f"joint.{name}.{port}"]] = ratio * entry.model.gearing
                 self._encoders[f"{entry.path}.position"] = _Encoder([*ratios], reading, entry.model.wrap != "none")
 
     def unmeasured(self, source: FitSource) -> list[str]:
         """The joints of whose positions a log says nothing."""
-        known = {joint for name, each in self._encoders.items() if self._trusts(source, name) for joint in each.joints}
+        known = self._encoded(source) | self._simulated(source)
         known |= {joint for joint in self._joints if self._trusts(source, f"joint.{joint}.position")}
         return [joint for joint in self._joints if joint not in known]
 
     def guess(self, stretch: Stretch, tick: int, delays: Mapping[str, float]) -> tuple[Floats, Floats]:
-        """The state at a tick of a stretch, and how far each of its numbers may be off."""
+        """The state at a tick of a stretch, and how far each of its numbers may be off: 0 if it is known."""
         state, hidden, time = self._initial.copy(), self._of_models.copy(), tick * self._twin.step_s
+        known = {f"joint.{joint}.{port}" for joint in self._simulated(stretch.source) for port in _PORTS}
         usable = {
             name: samples
             for name, samples in stretch.samples.items()
-            if len(samples.time) and self._trusts(stretch.source, name)
+            if len(samples.time) and (name in known or self._trusts(stretch.source, name))
         }
         if encoders := {name: each for name, each in self._encoders.items() if name in usable}:
             reading = np.vstack([each.reading for each in encoders.values()])
@@ -100,7 +106,23 @@ class StartGuesser:
             state[hidden] = self._twin.final_state[hidden]
         doubt = _OTHER_DOUBT * np.maximum(np.abs(state), 1.0)
         doubt[self._positions] = self._position_doubts
+        for name in known & usable.keys():
+            doubt[self._states[name]] = 0.0
         return state, doubt
+
+    def _encoded(self, source: FitSource) -> set[str]:
+        """The joints that an encoder of a log measures."""
+        return {joint for name, each in self._encoders.items() if self._trusts(source, name) for joint in each.joints}
+
+    def _simulated(self, source: FitSource) -> set[str]:
+        """The joints that simulated servos held beside real parts, as when one drive of an arm is on the bench.
+
+        They were where the log says. A search for their starts would bend the arm to make up for wrong keys.
+        """
+        real = {motor for host in source.hosts.values() for motor in host["motors"]}
+        held = {joint for motor, joint in self._servos.items() if source.has_real_parts and motor not in real}
+        logged = {joint for joint in held if all(f"joint.{joint}.{port}" in source for port in _PORTS)}
+        return logged - self._encoded(source)
 
     def _trusts(self, source: FitSource, name: str) -> bool:
         """Beside real parts, the logged plant and its simulated sensors are the old twin's, which may be anywhere."""

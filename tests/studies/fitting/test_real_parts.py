@@ -125,3 +125,15 @@ def test_the_old_twins_predictions_are_no_measurements(log, rig):
     for signal in ("joint.hinge.position", "encoder.hinge.model.position"):
         with pytest.raises(ConfigError, match=r"what the twin predicted.*such as encoder\.hinge\.position"):
             fit(log, rig, TRUTH, signal)
+
+
+def test_a_joint_that_a_simulated_servo_held_starts_where_the_log_says(tmp_path, caplog):
+    wrist = [
+        "body.hand={ mass = 1e-4, inertia = 1e-6 }",
+        'joint.wrist={ type = "continuous", parent = "bob", child = "hand", axis = [0, 1, 0], position = 0.3 }',
+        'motor.wrist={ joint = "wrist", mode = "position", command = 0.3 }',
+    ]
+    log = drive(tmp_path, wrist, seconds=8)
+    found = fit(log, load_rig(tmp_path / "rig.toml", wrist), TRUTH, "encoder.hinge.position")
+    assert found.values == pytest.approx(TRUTH, rel=0.03)
+    assert "no encoder measures" not in caplog.text
