@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,6 +16,7 @@ from rtsim.params.errors import ConfigError, Problems
 
 if TYPE_CHECKING:
     from rtsim.formats import Description
+    from rtsim.rig.builder import Assembly
 
 app = make_app()
 
@@ -39,6 +41,19 @@ def _hardware_file(description: Description, folder: Path) -> tuple[Path, bool]:
     else:
         _create(places[0], default_hardware(description))
     return kept or places[0], not kept
+
+
+def _weak_motors(assembly: Assembly) -> Iterator[str]:
+    """A warning for each motor that cannot hold its joint at the start, as when a file's limits are placeholders."""
+    needed = assembly.plant.holding_efforts() if assembly.plant else {}
+    for motor in assembly.motors:
+        model = motor.model
+        if (effort := abs(needed.get(model.joint, 0.0))) > model.stall_effort:
+            unit = model.joint_unit("N*m|N")
+            yield (
+                f'"{model.joint}" will fall: gravity takes {effort:.3g} {unit} there, and its motor is limited to '
+                f"{model.stall_effort:.3g} {unit}; give the true effort_limit in [{motor.path}]"
+            )
 
 
 @app.command()
@@ -102,9 +117,11 @@ def init(
     for warning in (*description.warnings, *notes):
         logging.getLogger("rtsim").warning("%s", warning)
     try:
-        assemble(read_document(rig), ExecutiveSettings(), Problems())
+        assembly = assemble(read_document(rig), ExecutiveSettings(), Problems())
     except ConfigError as error:
         logging.getLogger("rtsim").error("%s", error)
         print(f"next: mend that in {rig}, which does not run yet, and try rtsim check {shlex.quote(str(rig))}")
         raise typer.Exit(1) from None
+    for warning in _weak_motors(assembly):
+        logging.getLogger("rtsim").warning("%s", warning)
     print(f"next: rtsim run {shlex.quote(str(rig))}, and rtsim view beside it")

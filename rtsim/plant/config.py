@@ -59,7 +59,8 @@ def read_plant(tables: Mapping[str, Any]) -> PlantFiles:
                 descriptions[name] = read_description(robot.description, robot.search, robot.mesh_root, robot.arguments)
     problems.raise_if_any()
     chosen, main = settings.plant.hardware, descriptions.get("")
-    if main and (chosen or (chosen is None and main.hardware_path.is_file())):
+    # Makers put NAME.xml beside NAME.urdf. A hardware file there is the URDF's, whose joints and links may differ.
+    if main and (chosen or (chosen is None and not main.mjcf and main.hardware_path.is_file())):
         with located(settings.plant.place("hardware")):
             hardware = read_hardware(chosen or main.hardware_path, main)
     mjcf = mjcf_robots(settings, descriptions)

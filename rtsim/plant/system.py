@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from rtsim.compiler import array
+from rtsim.multibody.dynamics import Dynamics
 from rtsim.multibody.inverse_mass import unit_damper
 from rtsim.multibody.kinematics import Kinematics, normalized, quaternions
 from rtsim.multibody.rotations import Array
@@ -136,6 +137,23 @@ class PlantSystem(System):
                 efforts[at.v.start] += ratio * at.multiplier
         inverse_inertia = self._mechanism.inverse_mass.initial_inverse_inertia(efforts) if efforts.any() else 0.0
         return 1 / inverse_inertia if inverse_inertia > 0 else math.inf
+
+    def holding_efforts(self) -> dict[str, float]:
+        """The effort that each joint needs against gravity at the start, unless it rests on an end stop.
+
+        It is empty for a plant that floats or has loops, where the ground or the loops share the load.
+        """
+        tree, q = self._mechanism.tree, self._mechanism.start.q
+        if self._mechanism.loops or any(self.joint(name).nv > 1 for name in tree.joint_names):
+            return {}
+        at_rest = [0.0] * tree.nv
+        needed, efforts = Dynamics(tree, q, at_rest, self.plant.gravity).inverse(at_rest), {}
+        for name in tree.joint_names:
+            at, joint = tree.coordinates[name], self.joint(name)
+            effort, position = float(needed[at.v.start]), q[at.q.start]
+            if not math.isclose(position, joint.lower if effort > 0 else joint.upper, abs_tol=1e-6):
+                efforts[name] = effort
+        return efforts
 
     def frame_inverse_inertia(self, frame: str) -> float:
         """The most that a frame's origin accelerates under a unit force."""

@@ -54,7 +54,8 @@ class PlantSettings(RobotFileSettings):
         Param.choice(False),
         Param.file(),
         default=None,
-        description="A Jiminy hardware file, or false for none. By default NAME_hardware.toml beside the description.",
+        description="A Jiminy hardware file, or false for none. By default NAME_hardware.toml beside the description, "
+        "unless that is MJCF.",
     )
     gravity = Param.vector("m/s^2", default=GRAVITY, description="In the world's axes.")
     joint_stops = Param.boolean(default=True, description="Whether the joints' limits act as end stops.")

@@ -135,3 +135,14 @@ def test_an_arm_whose_efforts_are_all_zero_holds_its_pose_but_a_passive_joint_st
     joints = joint("cart", "a", "b", '<limit effort="9"/>'), joint("pole", "b", "c", '<limit effort="0"/>')
     assert init(write(tmp_path / "cart.urdf", robot(*(link(name, MASS) for name in "abc"), *joints))) == 0
     assert 'no motor drives "pole"' in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("effort", "lower", "side", "falls"), [(1, -2, 1, 1), (50, -2, 1, 0), (1, 0, 1, 0), (1, 0, -1, 1)]
+)
+def test_a_motor_that_cannot_hold_its_joint_is_named(tmp_path, caplog, effort, lower, side, falls):
+    limit = f'<limit lower="{lower}" upper="2" effort="{effort}"/>'
+    arm = hinge(limit, MASS.replace("<mass", f'<origin xyz="0 {0.3 * side} 0"/><mass'))
+    assert init(write(tmp_path / "arm.urdf", arm)) == 0
+    assert ('"j" will fall: gravity takes' in caplog.text) == falls
+    assert (abs(simulate(tmp_path / "arm.toml", 1)["joint.j.position"]) > 0.1) == falls

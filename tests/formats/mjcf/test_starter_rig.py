@@ -3,6 +3,7 @@
 import pytest
 
 import rtsim
+from tests.formats.test_init import ARM as URDF_ARM
 from tests.formats.test_init import init
 
 ARM = """<mujoco>
@@ -53,3 +54,9 @@ def test_a_keyframe_can_be_chosen_and_a_file_with_no_actuators_gets_motors(tmp_p
     text = (tmp_path / "arm.toml").read_text()
     assert 'keyframe = "flat"' in text and text.count("command = 0.0") == 3 and "[motor.left]" not in text
     assert "[joint.shoulder]\nposition = -0.5235" in text, "it should start inside its range"
+
+
+def test_the_hardware_file_of_a_urdf_of_the_same_name_is_left_to_it(tmp_path):
+    (tmp_path / "arm.urdf").write_text(URDF_ARM)
+    (tmp_path / "arm.xml").write_text(ARM)
+    assert init(tmp_path / "arm.urdf") == 0 and init(tmp_path / "arm.xml", "-o", tmp_path / "mjcf") == 0
