@@ -67,7 +67,7 @@ def _signals(manager: SessionManager, request: Request) -> None:
     for name, signal in session.signals.items():
         if signal.value_names:
             signals[name]["states"] = signal.value_names
-    parameters = describe_parameters(session.rig.program)
+    parameters = describe_parameters(session.rig)
     request.reply(signals=signals, parameters=parameters, step_ns=session.rig.executive.step_ns)
 
 
