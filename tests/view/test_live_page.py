@@ -156,6 +156,22 @@ def test_a_rig_that_hangs_is_not_called_stopped(browser, viewer, rig):
         page.get_by_text("Stopped: the rig confirmed it.").wait_for()
 
 
+def test_a_daemon_whose_run_has_ended_is_reset_from_the_page_and_the_bar_keeps_its_height(browser, viewer, rig):
+    with contextlib.closing(Tunnel(viewer.plain_url)) as tunnel, browse(browser, tunnel.url) as page:
+        badge(page, "running").wait_for()
+        height = page.locator(".bar").bounding_box()["height"]
+        os.kill(rig.status()["pids"]["executive"], signal.SIGKILL)
+        badge(page, "ended").wait_for()
+        tunnel.flowing.clear()
+        page.locator(".alarm").wait_for()
+        assert page.locator(".bar .fault").is_visible() and page.locator(".bar").bounding_box()["height"] == height
+        tunnel.flowing.set()
+    with browse(browser, viewer.url) as page:
+        button(page, "Operate").click()
+        button(page, "Reset").click()
+        badge(page, "running").wait_for()
+
+
 def test_a_rig_is_operated_from_a_phone_and_each_action_is_logged(browser, viewer, daemon, rig, wait_for):
     with browse(browser, viewer.url, PHONE) as page:
         for pane in ("Signals", "Health", "Events", "Runs", "Plots", "Operate"):

@@ -110,16 +110,18 @@ export default {
       <button v-if="stoppable" class="stop" title="Stops every rig on this page (Ctrl-X)" @click="stopAll">
         Emergency stop
       </button>
+      <div v-if="silence" class="alarm bad" role="alert">
+        No answer from the viewer for {{ silence }} s. Everything here is stale.
+      </div>
       <div class="lines">
-        <div v-if="silence" class="alarm bad" role="alert">
-          No answer from the viewer for {{ silence }} s. Everything here is stale.
-        </div>
         <div v-for="line in lines" :key="line.source.id" class="line">
           <h1>{{ line.name }}</h1>
           <span v-for="badge in line.badges" class="badge" :class="badge.level">{{ badge.text }}</span>
           <span v-if="line.clock" class="clock" :class="{ stale: line.stale }">{{ line.clock }}</span>
           <span v-if="line.outcome" class="outcome" :class="line.outcome.level" role="alert">{{ line.outcome.text }}</span>
-          <button v-if="line.fault" class="fault" :title="line.fault" @click="goToFault(line)">{{ line.fault }}</button>
+          <button v-if="line.fault" class="fault" :title="line.fault" @click="goToFault(line)">
+            <span>{{ line.fault }}</span>
+          </button>
           <span v-if="line.problem" class="quiet">{{ line.problem }}</span>
         </div>
       </div>

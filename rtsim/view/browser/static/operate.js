@@ -225,7 +225,7 @@ const RigControls = {
     <div class="tools">
       <button :disabled="silent || status.armed" @click="askToArm">Arm…</button>
       <button @click="run('disarm', {}, 'Disarming')">Disarm</button>
-      <button :disabled="silent || !status.fault" @click="run('reset', {}, 'The reset')">Reset</button>
+      <button :disabled="(silent && !rig.summary.ended) || !status.fault" @click="run('reset', {}, 'The reset')">Reset</button>
     </div>
     <div v-if="confirming && !silent" class="confirm" role="alertdialog" aria-label="Arm the rig?"
       @keydown.esc="confirming = false">
