@@ -157,7 +157,8 @@ def _add_emulated_motor(
         bridge.open_loop, unit.target = True, bridge.command_zero
     elif bridge.model_mode in (VELOCITY, POSITION, IMPEDANCE):
         raise ConfigError(
-            f'is "{motor.mode}", but the emulator closes that loop itself; use effort, current or voltage',
+            f'is "{motor.mode}", but the emulator closes that loop itself; give mode = "effort" (or current or '
+            "voltage), and command = false in place of any command",
             motor.place("mode"),
         )
     elif not unit.has_encoder:

@@ -88,7 +88,8 @@ def find_rig(name: str | None = None, option: str = "--control") -> Path:
     if not found:
         raise ConfigError(f"no rig is running; start one with rtsim run, or name its socket with {option}")
     if len(found) > 1:
-        raise ConfigError("several rigs are running; choose one with " + " or ".join(f"{option} {p}" for p in found))
+        choices = (path.stem if running_rigs(path.stem) == [path] else path for path in found)
+        raise ConfigError("several rigs are running; choose one with " + " or ".join(f"{option} {x}" for x in choices))
     return found[0]
 
 

@@ -126,8 +126,12 @@ def test_a_client_finds_the_only_rig_wherever_its_socket_is(tmp_path):
             for vague in (None, "b"):
                 with pytest.raises(ConfigError, match="several rigs"):
                     Client(vague)
+            with pytest.raises(ConfigError, match=r"--control /\S+/b\.sock"):  # a name that two share will not do
+                Client(None)
             with Client("a") as client:
                 assert client.address == str(deep / "c.sock")
+        with contextlib.closing(Listener(None, "b")), pytest.raises(ConfigError, match=r"--control b\b"):
+            Client(None)
         with contextlib.closing(Listener(None, "b-2")), pytest.raises(ConfigError, match="no rig answers at b "):
             Client("b")
     assert not list(address.runtime_directory().iterdir())
