@@ -15,6 +15,7 @@ from typing import NoReturn
 
 from rtsim.cli.interrupts import keep_interrupts
 from rtsim.params.errors import ConfigError, suggest
+from rtsim.support.frames import call_with_room
 from rtsim.version import __version__
 
 COMMANDS = {
@@ -96,7 +97,7 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     logging.getLogger("rtsim").setLevel(logging.INFO)
     keep_interrupts()
     try:
-        _dispatch(sys.argv[1:] if arguments is None else arguments)
+        call_with_room(_dispatch, sys.argv[1:] if arguments is None else arguments)
     except ConfigError as error:
         print(error, file=sys.stderr)
         sys.exit(2)

@@ -58,6 +58,7 @@ def make_command(summary: str, *, daemon: bool) -> typer.Typer:
         from rtsim.service.manager import RunOptions, prepare
         from rtsim.service.supervisor import Supervisor
 
+        gc.freeze()  # or the first collection looks at every object of every module
         options = RunOptions(duration_s, fast, arm, paused, profile, log, control, daemon, tags)
         with progress.listening(notifier.starting), telling_of_compiling():
             session = prepare(rig, overrides or (), options)

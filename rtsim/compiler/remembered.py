@@ -15,7 +15,7 @@ from rtsim.compiler.stages import Stages
 from rtsim.compiler.stores import Store, values_of
 from rtsim.support import cache
 
-_FEWEST_NODES = 1000
+_FEWEST_NODES = 100
 
 
 def module_text(

@@ -7,6 +7,7 @@ This walks the function's code, and through it every global, closure value and c
 from __future__ import annotations
 
 import enum
+import functools
 import re
 import sys
 import types
@@ -54,7 +55,7 @@ def _describe(value: Any, names: tuple[str, ...], seen: set[object]) -> Iterator
     elif isinstance(value, enum.EnumMeta):
         yield repr([(name, member.value) for name, member in vars(value)["_member_map_"].items()])
     elif isinstance(value, RecordClass):
-        yield repr(value.dtype)
+        yield _layout(value)
     elif isinstance(value, type):
         yield f"{value.__module__}.{value.__qualname__}{getattr(value, '_fields', '')}"
     elif isinstance(value, tuple | list):
@@ -66,6 +67,12 @@ def _describe(value: Any, names: tuple[str, ...], seen: set[object]) -> Iterator
     else:
         # An object that shows only its address is nothing numba could freeze; it merely shares a name with something.
         yield _ADDRESS.sub("", repr(value))
+
+
+@functools.cache
+def _layout(record: RecordClass) -> str:
+    """Remembered, since NumPy is slow to spell out a large dtype, and many kernels name the same one."""
+    return repr(record.dtype)
 
 
 def _function(function: types.FunctionType, seen: set[object]) -> Iterator[str | bytes]:

@@ -13,7 +13,7 @@ from typing import Any, TypeVar, cast
 import numba
 
 from rtsim.native.fingerprint import fingerprint
-from rtsim.native.numba_internals import KernelCache, bitcode_of, compile_c_function, make_dispatcher
+from rtsim.native.numba_internals import KernelCache, LazyDispatcher, bitcode_of, compile_c_function
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -27,7 +27,7 @@ def _give_unique_symbol(function: Callable[..., Any]) -> None:
 def kernel(function: F) -> F:
     """Compile a function on its first call. Python and other kernels can both call it, but not in a cycle."""
     _give_unique_symbol(function)
-    return cast(F, make_dispatcher(function, KernelCache(partial(fingerprint, function), "kernel")))
+    return cast(F, LazyDispatcher(function, KernelCache(partial(fingerprint, function), "kernel")))
 
 
 class CFunction:

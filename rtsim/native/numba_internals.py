@@ -12,6 +12,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -40,7 +41,7 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
 
 def kernel_options(dispatcher: Any) -> Mapping[str, Any]:
     """The options that a function was given to `numba.njit` with."""
-    options: Mapping[str, Any] = dispatcher.targetoptions
+    options: Mapping[str, Any] = _OPTIONS if isinstance(dispatcher, LazyDispatcher) else dispatcher.targetoptions
     return options
 
 
@@ -52,6 +53,7 @@ def intrinsic_definition(value: object) -> Any:
 @contextlib.contextmanager
 def counting_allocations() -> Iterator[Callable[[], int]]:
     """Yields a function that says how many allocations numba's runtime has made since the block began."""
+    rtsys.initialize(cpu_target.target_context)
     _nrt_python.memsys_enable_stats()
     try:
         before = rtsys.get_allocation_stats().alloc
@@ -92,7 +94,6 @@ class KernelCache:
         if data is None:
             progress.report(_COMPILING)
             return None
-        rtsys.initialize(context)
         return _rebuild(context, tuple(getattr(signature, "args", signature)), *msgpack.unpackb(data))
 
     def save_overload(self, signature: Any, result: Any) -> None:
@@ -124,7 +125,18 @@ def _rebuild(context: Any, arguments: Any, code: Any, name: str, symbol: str, en
         for each in environment_names
     ]
     own, *of_callees = map(Environment.from_fndesc, descriptors)
-    return compiler.CompileResult._rebuild(context, code, descriptors[0], own, signature, False, (), "", (), of_callees)
+    library_name, kind, (machine_code, bitcode) = code
+    if b"NRT_" in machine_code:  # it calls a function that was compiled with numba's runtime
+        rtsys.initialize(context)
+    # numba would parse the bitcode only to learn which entries the machine code has.
+    entries = descriptors[0].llvm_cpython_wrapper_name, descriptors[0].llvm_cfunc_wrapper_name
+    outline = llvm.parse_assembly("".join(f'define void @"{entry}"() {{ret void}}' for entry in entries))
+    code = library_name, kind, (machine_code, outline.as_bitcode())
+    result = compiler.CompileResult._rebuild(
+        context, code, descriptors[0], own, signature, False, (), "", (), of_callees
+    )
+    result.library.stored_bitcode = bitcode
+    return result
 
 
 def _layout(argument: Any) -> object:
@@ -141,19 +153,35 @@ def _pipeline() -> Any:
     return KernelCompiler if _compiler_fits() else compiler.Compiler
 
 
-def make_dispatcher(function: Callable[..., Any], kernel_cache: KernelCache) -> Any:
-    """numba's callable for a kernel, which compiles a version for each set of argument types that it meets."""
-    dispatcher: Any = numba.njit(**_OPTIONS, no_cfunc_wrapper=True, pipeline_class=_pipeline())(function)
-    if can_link_into_callers(dispatcher):
-        dispatcher._cache = kernel_cache
-        link_into_callers(dispatcher)
-    return dispatcher
+class LazyDispatcher:
+    """A kernel. It stands for numba's callable, which compiles a version for each set of argument types that it meets.
 
+    That is made at its first use, since a warm start imports hundreds of kernels and calls ten.
+    """
 
-def is_compiled(dispatcher: Any, arguments: tuple[Any, ...]) -> bool:
-    """Whether this process or the disk cache holds a kernel's machine code for these types of argument."""
-    cached = dispatcher._cache
-    return arguments in dispatcher.overloads or (isinstance(cached, KernelCache) and cached.holds(arguments))
+    def __init__(self, function: Callable[..., Any], kernel_cache: KernelCache) -> None:
+        functools.update_wrapper(self, function)
+        self.py_func, self._kernel_cache = function, kernel_cache
+
+    @functools.cached_property
+    def _dispatcher(self) -> Any:
+        dispatcher: Any = numba.njit(**_OPTIONS, no_cfunc_wrapper=True, pipeline_class=_pipeline())(self.py_func)
+        if can_link_into_callers(dispatcher):
+            dispatcher._cache = self._kernel_cache
+            link_into_callers(dispatcher)
+        return dispatcher
+
+    __call__ = property(operator.attrgetter("_dispatcher"))  # so that a call passes through no Python code
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_dispatcher"), name)
+
+    def __reduce__(self) -> Any:
+        return self._dispatcher.__reduce__()
+
+    def is_compiled(self, arguments: tuple[Any, ...]) -> bool:
+        """Whether this process or the disk cache holds its machine code for these types of argument."""
+        return arguments in self._dispatcher.overloads or self._kernel_cache.holds(arguments)
 
 
 def compile_c_function(function: Callable[..., Any], signature: Any, kernel_cache: KernelCache) -> Any:
@@ -182,7 +210,9 @@ def bitcode_of(c_function: Any, symbol: str) -> bytes:
             %value = load i64, ptr %result
             ret i64 %value
         }}""")
-    entry.link_in(llvm.parse_bitcode(c_function._library._get_module_for_linking().as_bitcode()))
+    library = c_function._library
+    bitcode = getattr(library, "stored_bitcode", None) or library._get_module_for_linking().as_bitcode()
+    entry.link_in(llvm.parse_bitcode(bitcode))
     return bytes(entry.as_bitcode())
 
 

@@ -11,7 +11,7 @@ import contextlib
 import functools
 import gc
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from numba.core import (
@@ -29,6 +29,8 @@ from numba.core import (
     typing,
     untyped_passes,
 )
+
+from rtsim.support.frames import call_with_room
 
 _OPTIMISATION_LEVEL = 2  # level 3 takes a third longer, and the tick and the codecs are no faster for it
 _NEEDLESS_PASSES = (
@@ -49,7 +51,7 @@ class KernelCompiler(compiler.Compiler):  # type: ignore[misc]
         self.state.library = _Library(self.state.targetctx.codegen(), function.__qualname__)
         self.state.library.enable_object_caching()
         with _shortcuts():
-            return _call_with_room(super().compile_extra, function)
+            return call_with_room(super().compile_extra, function)
 
     def define_pipelines(self) -> list[Any]:
         (usual,) = super().define_pipelines()
@@ -63,17 +65,6 @@ class KernelCompiler(compiler.Compiler):  # type: ignore[misc]
                 passes.add_pass(_LoweringPass if step is typed_passes.NativeLowering else step, description)
         passes.finalize()
         return [passes]
-
-
-def _call_with_room(function: Callable[[Any], Any], argument: Any) -> Any:
-    """Call a function from a frame so large that Python maps 2 MB for it, half of which is left for deeper frames.
-
-    Python otherwise maps 16 kB at a time, and unmaps it on return: again and again, if a loop calls across the edge.
-    """
-    return function(argument)
-
-
-_call_with_room.__code__ = _call_with_room.__code__.replace(co_stacksize=1 << 17)
 
 
 @contextlib.contextmanager

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import tomlkit
 
 from rtsim.models.actuators.impedance import PARTS
 from rtsim.models.procedures.sequence import Sequence
@@ -116,6 +115,8 @@ def including(rig: Rig, values: Mapping[tuple[str, ...], tuple[Any, str]], folde
 
 def _text(included: Path, tables: Mapping[str, Any], folder: Path) -> str:
     include = os.path.relpath(included.parent.resolve() / included.name, folder.resolve())
+    import tomlkit
+
     return tomlkit.dumps({"format": FORMAT, "include": include, **tables})
 
 

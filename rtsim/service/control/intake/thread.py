@@ -21,7 +21,6 @@ from rtsim.executive.scheduling.waiting import wait_readable
 from rtsim.native import libc, queue
 from rtsim.native.intrinsics import address_of, load_acquire
 from rtsim.native.kernel import kernel
-from rtsim.native.numba_internals import is_compiled
 from rtsim.native.record import Words, record_in, records_in
 from rtsim.service.control.intake import local, remote, state
 from rtsim.service.control.intake.state import (
@@ -127,7 +126,7 @@ def new_intake(queue_bytes: int, remote_bytes: int, too_many: bytes) -> Intake:
 
 def is_intake_compiled() -> bool:
     """Whether `compile_intake` will be quick."""
-    return is_compiled(run, (numba.typeof(new_intake(8, 8, b"")),))
+    return bool(cast(Any, run).is_compiled((numba.typeof(new_intake(8, 8, b"")),)))
 
 
 def compile_intake() -> None:
