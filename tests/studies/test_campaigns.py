@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import threading
+import urllib.request
 
 import numpy as np
 import pyarrow.parquet
@@ -23,6 +24,7 @@ from rtsim.rig.sweep import SweepSettings
 from rtsim.studies.campaign import cluster
 from rtsim.studies.campaign.campaign import Campaign
 from rtsim.studies.campaign.cases import Cases
+from rtsim.studies.campaign.cluster import connected
 from rtsim.studies.campaign.judging import Outcome
 from rtsim.studies.campaign.limit import run_limited
 from rtsim.studies.campaign.results import Results
@@ -405,6 +407,24 @@ def test_a_scheduler_that_loses_one_of_two_workers_gives_the_local_table(lag, tm
         errors = client.communicate(timeout=200)[1]
     assert client.returncode == 1 and "Traceback" not in errors, errors
     assert (tmp_path / "remote/results.csv").read_bytes() == (tmp_path / "local/results.csv").read_bytes()
+
+
+def test_a_local_cluster_takes_no_client_that_lacks_its_key():
+    from distributed import Client, Security
+
+    with connected(None, 1) as own:
+        nodes = own.cluster.scheduler, *own.cluster.workers.values()
+        addresses = [node.address for node in nodes] + list(own.scheduler_info()["workers"])
+        assert len(addresses) == 3 and all(address.startswith("tls://127.0.0.1:") for address in addresses)
+        trusting = Security.temporary()
+        trusting.tls_ca_file = own.security.tls_ca_file  # so it is the scheduler that refuses
+        for address, security in (addresses[0].replace("tls", "tcp"), None), (addresses[0], trusting):
+            with pytest.raises(OSError):
+                Client(address, security=security, timeout=0.5, set_as_default=False)
+        with pytest.raises(urllib.error.HTTPError, match="404"):
+            opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            opener.open(f"http://127.0.0.1:{own.cluster.scheduler.http_server.port}/json/identity.json")
+        assert own.submit(abs, -2).result() == 2
 
 
 def test_ctrl_c_ends_a_local_cluster_quietly(lag, tmp_path, wait_for):

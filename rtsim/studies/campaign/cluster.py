@@ -100,7 +100,10 @@ def _workers_ignoring_interrupts() -> Iterator[None]:
 
 @contextlib.contextmanager
 def connected(scheduler: Any, workers: int) -> Iterator[Any]:
-    """A client of that address, a client that was given, or that of a new cluster which listens only on loopback."""
+    """A client of that address, a client that was given, or that of a new cluster which listens only on loopback.
+
+    Whoever can connect to a cluster can run code on it. So a new one has a TLS key that is made for it alone.
+    """
     distributed = require("distributed", "sweep", "a campaign")
     if isinstance(scheduler, distributed.Client):
         yield scheduler
@@ -109,10 +112,16 @@ def connected(scheduler: Any, workers: int) -> Iterator[Any]:
 
     with contextlib.ExitStack() as stack:
         if local := scheduler is None:
-            settings = {"distributed.scheduler.allowed-failures": 1, "distributed.worker.profile.enabled": False}
+            require("cryptography", "sweep", "a campaign")
+            settings: dict[str, Any] = {
+                "distributed.scheduler.allowed-failures": 1,
+                "distributed.worker.profile.enabled": False,
+            }
             # With Dask's own setting, malloc gives each case's arrays back, and the next case page-faults on them.
             malloc = "distributed.nanny.pre-spawn-environ.MALLOC"
             settings |= {f"{malloc}_TRIM_THRESHOLD_": 2**26, f"{malloc}_MMAP_THRESHOLD_": 2**24}
+            # Dask's HTTP servers cannot be turned off and ask for no key, so they get no pages.
+            settings |= {f"distributed.{node}.http.routes": [] for node in ("scheduler", "worker")}
             # Or else a worker that is down again 15 s after an earlier crash is never started again.
             stack.enter_context(dask.config.set({**settings, "distributed.deploy.lost-worker-timeout": "365 d"}))
             with _uninterrupted(), _workers_ignoring_interrupts():
@@ -120,8 +129,9 @@ def connected(scheduler: Any, workers: int) -> Iterator[Any]:
                     n_workers=workers,
                     threads_per_worker=1,
                     host=_LOOPBACK,
+                    security=True,
                     dashboard_address=None,
-                    scheduler_kwargs={"dashboard_address": f"{_LOOPBACK}:0"},  # its status pages are always served
+                    scheduler_kwargs={"dashboard_address": f"{_LOOPBACK}:0"},
                     silence_logs=logging.CRITICAL,
                 )
                 scheduler = stack.enter_context(cluster)
