@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from rtsim.multibody.parts import Joint
 from rtsim.params import Param
-from rtsim.params.errors import ConfigError, Place, Problem, Problems
+from rtsim.params.errors import ConfigError, Problem, Problems
 from rtsim.systems import System
 
 if TYPE_CHECKING:
@@ -18,9 +18,6 @@ if TYPE_CHECKING:
 # A field that means one thing on a turning joint and another on a sliding one lists its units in that order.
 POSITION, VELOCITY, EFFORT = "rad|m", "rad/s|m/s", "N*m|N"
 STIFFNESS, DAMPING = "N*m/rad|N/m", "N*m*s/rad|N*s/m"
-
-# RK4 follows a mode while its rate times the step is under 2.78. This leaves a margin.
-STABLE_RATE_STEP = 2.5
 
 
 @dataclass(frozen=True)
@@ -116,21 +113,3 @@ class OnJoint(System):
 def frame_port(model: System, plant: PlantSystem, key: str = "frame") -> str:
     """The prefix of the plant's ports for the frame that a model's field names."""
     return f"frame.{plant.scene.frame(getattr(model, key), model.place(key)).name}"
-
-
-def mode_rate(inertia: float, stiffness: float, damping: float) -> float:
-    """The size, in 1/s, of the faster eigenvalue of a mass on a spring and a damper."""
-    decay, square = damping / (2 * inertia), stiffness / inertia
-    return decay + math.sqrt(decay**2 - square) if decay**2 > square else math.sqrt(square)
-
-
-def too_fast(rate: float, step_s: float, what: str, way_out: str, place: Place, least_times: int = 1) -> list[Problem]:
-    """A warning if the integrator's step cannot follow a mode of this rate, in 1/s.
-
-    It judges for RK4. `least_times` is how many times as many substeps a less stable integrator needs.
-    """
-    times = max(math.ceil(rate * step_s / STABLE_RATE_STEP), least_times)
-    if times == 1:
-        return []
-    cause = f"{what} acts in {1e3 / rate:.3g} ms, too fast for a step of {1e3 * step_s:.3g} ms"
-    return [Problem(f"{cause}; {way_out}, or take {times} times as many substeps", place)]

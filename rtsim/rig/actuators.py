@@ -9,7 +9,7 @@ from typing import Any
 
 from rtsim.formats.mjcf.actuators import Actuator
 from rtsim.models.mjcf.base import OnPlantPorts
-from rtsim.models.wiring import too_fast
+from rtsim.models.stepping import Stepping
 from rtsim.params.errors import ConfigError, Place, Problem, Problems, suggest
 from rtsim.params.units import ANY_UNIT, to_si
 from rtsim.plant.config import PlantFiles
@@ -38,7 +38,7 @@ def with_chosen_actuators(files: PlantFiles, tables: PlantTables, motor_joints: 
     return replace(files, actuators=kept)
 
 
-def add_actuators(netlist: Netlist, files: PlantFiles, plant: PlantSystem) -> list[Problem]:
+def add_actuators(netlist: Netlist, files: PlantFiles, plant: PlantSystem, stepping: Stepping) -> list[Problem]:
     """Make each actuator's command a signal, and give it to what runs the actuator. Returns warnings."""
     signals, warnings, ports, is_traced = [], [], netlist.members[PLANT], type(plant) is PlantSystem
     for name, actuator in files.actuators.items():
@@ -57,7 +57,7 @@ def add_actuators(netlist: Netlist, files: PlantFiles, plant: PlantSystem) -> li
             netlist.feed(f"{PLANT}.{path}.control", f"{path}.command", place)
     if signals:
         netlist.add("actuator", Relay(signals=tuple(signals)), plant.tables.place("actuator"))
-    return warnings + (_add_traced_models(netlist, files, plant) if is_traced and files.mjcf_robots else [])
+    return warnings + (_add_traced_models(netlist, files, plant, stepping) if is_traced and files.mjcf_robots else [])
 
 
 def _clamp_warnings(actuator: Actuator, command: Any, place: Place) -> list[Problem]:
@@ -73,7 +73,7 @@ def _clamp_warnings(actuator: Actuator, command: Any, place: Place) -> list[Prob
     return []
 
 
-def _add_traced_models(netlist: Netlist, files: PlantFiles, plant: PlantSystem) -> list[Problem]:
+def _add_traced_models(netlist: Netlist, files: PlantFiles, plant: PlantSystem, stepping: Stepping) -> list[Problem]:
     """Add the models by which the traced engine runs what the files have beside rigid bodies. Returns warnings."""
     from rtsim.models.mjcf.actuators import MjcfActuators
     from rtsim.models.mjcf.passive import MjcfPassiveForces
@@ -88,8 +88,8 @@ def _add_traced_models(netlist: Netlist, files: PlantFiles, plant: PlantSystem) 
         _add(netlist, f"mjcf{index}.sensors", sensors, place)
         warnings += sensors.left_out
         for actuator in (actuator for actuator in actuators if actuator.dynamics.startswith("filter")):
-            what, rate = f'the filter of "{actuator.name}"', 1 / actuator.time_constant
-            warnings += too_fast(rate, plant.step_s, what, 'use engine = "mujoco"', actuator.place)
+            what, pole = f'the filter of "{actuator.name}"', -1 / actuator.time_constant
+            warnings += stepping.pole_warnings([pole], what, 'use engine = "mujoco"', actuator.place)
     return warnings
 
 

@@ -13,6 +13,7 @@ from rtsim.devices.transports.can.bus import CanBus
 from rtsim.executive.settings import ExecutiveSettings
 from rtsim.models.gate import ARMED, Gate
 from rtsim.models.registry import PARTS
+from rtsim.models.stepping import Stepping, WarnsOfInstability
 from rtsim.models.wiring import AttachesToPlant, MayBeReal, WarnsOfStep, Wiring
 from rtsim.params import Table
 from rtsim.params.errors import ConfigError, Problem, Problems, suggest
@@ -190,8 +191,11 @@ class _Builder:
             self.netlist.name(Signal(name, port.size or 1, port.unit, labels=port.labels), f"{PLANT}.{name}")
         for target, source, place in plant.prescriptions:
             self.netlist.feed(f"{PLANT}.{target}", source, place)
-        self.warnings += add_actuators(self.netlist, files, plant)
+        self.warnings += add_actuators(self.netlist, files, plant, self._stepping(plant))
         return plant
+
+    def _stepping(self, plant: PlantSystem | None) -> Stepping:
+        return Stepping(self._substep_s, self._settings.integrator, held=bool(plant and plant.holds_efforts))
 
     def _take_engines_step(self, tables: PlantTables, files: PlantFiles) -> None:
         """MuJoCo's step is an MJCF file's own, and it is what motors and springs must suit."""
@@ -294,6 +298,8 @@ class _Builder:
         self._wire(entry, path, members)
         if isinstance(entry.model, WarnsOfStep):
             self.warnings += entry.model.warnings(self._substep_s)
+        if isinstance(entry.model, WarnsOfInstability):
+            self.warnings += entry.model.stability_warnings(self._stepping(self.plant))
 
     def _written(self, path: str) -> list[str]:
         """The signals under a path that devices write."""

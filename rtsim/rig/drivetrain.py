@@ -12,7 +12,7 @@ from itertools import combinations
 from rtsim.formats.mjcf.actuators import Actuator, greatest_efforts
 from rtsim.models.actuators.battery import Battery
 from rtsim.models.actuators.motor import Motor
-from rtsim.models.actuators.step_fit import Stepping
+from rtsim.models.stepping import Stepping
 from rtsim.params import to_si
 from rtsim.params.errors import ConfigError, Problem, listing
 from rtsim.plant.system import PlantSystem

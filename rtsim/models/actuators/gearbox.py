@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from rtsim.models.actuators.drive import MotorDrive
-from rtsim.models.actuators.step_fit import Stepping
+from rtsim.models.stepping import Stepping
 from rtsim.systems import Member, State, View, derivative, hold, initialize
 
 _GEAR_RAD_S = math.tau * 100

@@ -15,8 +15,8 @@ import numpy as np
 
 from rtsim.models.actuators.gearbox import GearedMotor
 from rtsim.models.actuators.impedance import Impedance
-from rtsim.models.actuators.step_fit import Stepping
-from rtsim.models.wiring import EFFORT, POSITION, STIFFNESS, VELOCITY, Wiring, mode_rate, too_fast
+from rtsim.models.stepping import Stepping
+from rtsim.models.wiring import EFFORT, POSITION, STIFFNESS, VELOCITY, Wiring
 from rtsim.params.errors import ConfigError, Place, Problem
 from rtsim.plant.penalty.contact_law import Spring
 from rtsim.systems import Input, Member, Output, State, View, derivative, initialize, output, update
@@ -30,8 +30,6 @@ _STEEPEST_FRICTION = 1.0
 """Dry friction that would stop the joint in less than about a step (its rate of decay times the step) gets a spring."""
 _GRIP_SHARE = 0.4
 """That spring's rate of decay times the step. All springs on one joint, contacts too, must add up to under 2."""
-_UNSTABLE_RATE_STEP = 3.0
-"""RK4 diverges on any mode whose rate times the step is over 2.96, however it is damped."""
 _FITTED_KEYS = (
     "viscous_friction",
     "viscous_friction_reverse",
@@ -176,19 +174,18 @@ class Motor(GearedMotor):
         self, stiffness: float, damping: float, step_s: float, what: str, way_out: str, place: Place
     ) -> list[Problem]:
         """A warning if the rig's own integrator cannot follow these gains. An effort limit hides that, as a chatter."""
-        stepping, inertia = self.step_fit.stepping, self._moved_inertia
-        times = stepping.substeps_for(inertia, stiffness, damping) if stepping else 1
-        return too_fast(mode_rate(inertia, stiffness, damping), step_s, what, way_out, place, times)
+        stepping = self.step_fit.stepping or Stepping(step_s, "rk4")
+        return stepping.spring_warnings(self._moved_inertia, stiffness, damping, what, way_out, place)
 
     def check_gains(self, c: View) -> None:
         """End the run at gains that the step cannot follow. An effort limit would hide that, as a chatter."""
-        command = Impedance(*c.setpoint)
-        decay, square = command.kd / (2 * self._moved_inertia), command.kp / self._moved_inertia
-        rate = np.maximum(np.sqrt(square), decay + np.sqrt(np.maximum(decay**2 - square, 0.0)))
+        command, stepping = Impedance(*c.setpoint), self.step_fit.stepping or Stepping(self._step_s, "rk4")
+        if self._has_own_rotor:  # the gains act on that, and it is no part of a plant that takes its own steps
+            stepping = replace(stepping, held=False)
         c.fail(
             f"kp = {{:g}} with kd = {{:g}} is too fast to simulate at a step of {1e3 * self._step_s:.3g} ms; lower "
             "them, give the motor its armature, or take more substeps",
-            when=rate * self._step_s > _UNSTABLE_RATE_STEP,
+            when=stepping.diverges(self._moved_inertia, command.kp, command.kd),
             values=(command.kp, command.kd),
         )
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from rtsim.compiler import array
 from rtsim.models.blocks.base import SignalBlock, numbers, update_rate
-from rtsim.models.wiring import too_fast
+from rtsim.models.stepping import Stepping
 from rtsim.params import Param
 from rtsim.params.errors import ConfigError, Problem, Problems
 from rtsim.systems import Input, Member, Output, State, System, View, derivative, update
@@ -40,9 +40,13 @@ class Filter(SignalBlock):
         if self.rate and self.frequency >= self.rate / 2:
             raise ConfigError(f"is not under half the rate; give under {self.rate / 2:g} Hz", self.place("frequency"))
 
-    def warnings(self, step_s: float) -> list[Problem]:
-        fastest = 0.0 if self.rate else math.tau * self.frequency / min(self.quality or 1.0, 1.0)
-        return too_fast(fastest, step_s, "the filter", "give it a rate", self.place("frequency"))
+    def stability_warnings(self, stepping: Stepping) -> list[Problem]:
+        if self.rate:
+            return []
+        dampings = [1 / (self.quality or 1.0)] if self._banded else self._sections
+        shapes = [pole for damping in dampings for pole in (np.roots([1, damping, 1]) if damping else [-1.0])]
+        poles = [complex(pole) * math.tau * self.frequency for pole in shapes]
+        return stepping.pole_warnings(poles, "the filter", "give it a rate", self.place("frequency"))
 
     def declare(self) -> dict[str, Member]:
         width, unit = self.width(), self.output_unit()
@@ -123,9 +127,9 @@ class StateSpace(System):
                 problems.add(f"has {sizes[0]} elements; with {n} states, give {sizes[1]}", self.place(name))
         problems.raise_if_any()
 
-    def warnings(self, step_s: float) -> list[Problem]:
-        fastest = 0.0 if self.rate else float(abs(np.linalg.eigvals(self.A)).max())
-        return too_fast(fastest, step_s, "its fastest mode", "discretise it", self.place("A"))
+    def stability_warnings(self, stepping: Stepping) -> list[Problem]:
+        poles = [] if self.rate else np.linalg.eigvals(self.A).tolist()
+        return stepping.pole_warnings(poles, "its fastest mode", "discretise it", self.place("A"))
 
     def declare(self) -> dict[str, Member]:
         if self.rate:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rtsim.models.forces.frame import OnFrame
-from rtsim.models.wiring import Wiring, frame_port, too_fast
+from rtsim.models.stepping import Stepping
+from rtsim.models.wiring import Wiring, frame_port
 from rtsim.multibody.rotations import rotation_from_quaternion
 from rtsim.multibody.spatial import elements, length
 from rtsim.params import Param
@@ -47,9 +48,9 @@ class Drag(OnFrame):
         self._inverse_inertia = plant.frame_inverse_inertia(self.frame)
         return wiring
 
-    def warnings(self, step_s: float) -> list[Problem]:
+    def stability_warnings(self, stepping: Stepping) -> list[Problem]:
         rate = float(np.max(self.damping)) * self._inverse_inertia if self.given("damping") else 0.0
-        return too_fast(rate, step_s, "the drag", "lower its damping", self.place("damping"))
+        return stepping.spring_warnings(1.0, 0.0, rate, "the drag", "lower its damping", self.place("damping"))
 
     @output(3, "m/s")
     def air_velocity(self, c: View) -> Any:

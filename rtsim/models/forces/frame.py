@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rtsim.compiler import array
-from rtsim.models.wiring import Wiring, frame_port, mode_rate, too_fast
+from rtsim.models.stepping import Stepping
+from rtsim.models.wiring import Wiring, frame_port
 from rtsim.multibody.parts import Inertia
 from rtsim.multibody.rotations import rotation_from_quaternion
 from rtsim.params import Param
@@ -100,9 +101,13 @@ class SpringDamper(System):
         inputs |= {f"velocity_{end}": f"{frame}.linear_velocity" for end, frame in ends.items()}
         return Wiring(inputs, {f"force_{end}": f"{frame}.force" for end, frame in ends.items()})
 
-    def warnings(self, step_s: float) -> list[Problem]:
-        rate = mode_rate(1 / self._inverse_inertia, self.stiffness, self.damping) if self._inverse_inertia > 0 else 0.0
-        return too_fast(rate, step_s, "the spring", "lower its stiffness or damping", self.place("stiffness"))
+    def stability_warnings(self, stepping: Stepping) -> list[Problem]:
+        if self._inverse_inertia <= 0:
+            return []
+        mass, way_out = 1 / self._inverse_inertia, "lower its stiffness or damping"
+        return stepping.spring_warnings(
+            mass, self.stiffness, self.damping, "the spring", way_out, self.place("stiffness")
+        )
 
     @output(1, "m")
     def length(self, c: View) -> Any:
@@ -173,9 +178,9 @@ class Propulsor(OnFrame):
         if not self.axis.any():
             raise ConfigError("is all zeros, which is no direction; give one of any length", self.place("axis"))
 
-    def warnings(self, step_s: float) -> list[Problem]:
-        rate = 1 / self.time_constant if self.time_constant else 0.0
-        return too_fast(rate, step_s, "the lag", "leave it out", self.place("time_constant"))
+    def stability_warnings(self, stepping: Stepping) -> list[Problem]:
+        poles = [-1 / self.time_constant] if self.time_constant else []
+        return stepping.pole_warnings(poles, "the lag", "leave it out", self.place("time_constant"))
 
     def declare(self) -> dict[str, Member]:
         if not self.time_constant:

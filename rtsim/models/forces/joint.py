@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rtsim.models.wiring import DAMPING, EFFORT, POSITION, STIFFNESS, VELOCITY, OnJoint, Wiring, mode_rate, too_fast
+from rtsim.models.stepping import Stepping
+from rtsim.models.wiring import DAMPING, EFFORT, POSITION, STIFFNESS, VELOCITY, OnJoint, Wiring
 from rtsim.params import Param
 from rtsim.params.errors import ConfigError, Problem
 from rtsim.systems import Input, View, output
@@ -27,9 +28,9 @@ class _Passive(OnJoint):
         self.find_inertia(plant)
         return Wiring(self.joint_state(), {"effort": f"joint.{self.joint}.applied"})
 
-    def warnings(self, step_s: float) -> list[Problem]:
-        rate = mode_rate(self._joint_inertia, *self.spring(self))
-        return too_fast(rate, step_s, "the spring", "lower its stiffness or damping", self.place("stiffness"))
+    def stability_warnings(self, stepping: Stepping) -> list[Problem]:
+        way_out, place = "lower its stiffness or damping", self.place("stiffness")
+        return stepping.spring_warnings(self._joint_inertia, *self.spring(self), "the spring", way_out, place)
 
     def spring(self, values: Any) -> tuple[Any, Any]:
         """Stiffness and damping. `values` is `c` in a run and the model itself before one."""
