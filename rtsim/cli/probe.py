@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import sys
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from rtsim.cli.common import make_app
+from rtsim.params.errors import ConfigError
 
 if TYPE_CHECKING:
     from rtsim.devices.can_inspection import FoundNode
 
 app = make_app()
+_TIME_TO_CANCEL_S = 5
 
 
 @app.command()
@@ -32,7 +36,7 @@ def probe(
     """Find the protocol and baud rate on a port, or the nodes on a CAN bus.
 
     Only queries are sent. But a controller that takes any byte as a command, as a RoboClaw in simple serial mode does,
-    could move its motor: cut its motor power first.
+    could move its motor. So this warns first, and at a terminal it waits 5 s for a Ctrl-C.
     """
     from rich.console import Console
     from rich.text import Text
@@ -42,17 +46,27 @@ def probe(
     from rtsim.devices.registry import find_driver
     from rtsim.telemetry.plain import printable
 
+    found, names = None, driver or []
+    on_a_bus = adapter or (Path("/sys/class/net", Path(port).name).is_dir() and not Path(port).exists())
+    may_move = not on_a_bus and inspection.may_be_hardware(port)
+    if may_move:
+        _warn_of_simple_serial(port)
+
     with Console(stderr=True).status("starting") as status:
 
         def trying(text: str) -> None:
             status.update(Text(f"trying {text}"))
 
-        found, names = None, driver or []
-        on_a_bus = adapter or (Path("/sys/class/net", Path(port).name).is_dir() and not Path(port).exists())
-        if not on_a_bus and not any(issubclass(find_driver(name), CanDriver) for name in names):
-            found = inspection.probe(port, names, baud or (), trying)
-        if found is None and all(issubclass(find_driver(name), CanDriver) for name in names):
-            adapter = adapter or can_inspection.find_adapter(port)
+        can_drivers = [issubclass(find_driver(name), CanDriver) for name in names]
+        try:
+            if not on_a_bus and not any(can_drivers):
+                found = inspection.probe(port, names, baud or (), trying)
+            if found is None and all(can_drivers):
+                adapter = adapter or can_inspection.find_adapter(port)
+        finally:
+            if may_move and not found and not adapter:
+                with contextlib.suppress(ConfigError, OSError):  # the probe has said what is wrong with the port
+                    inspection.stop_simple_serial(port)
         if adapter:
             data_bitrate = data_bitrate or (5_000_000 if adapter == "fdcanusb" else None)
             bus = {"adapter": adapter, "port": port, "bitrate": bitrate, "data_bitrate": data_bitrate}
@@ -69,6 +83,18 @@ def probe(
     print(f"# {printable(found.identity)}\n[device.{found.driver.rpartition(':')[2]}]")
     keys = {"driver": found.driver, "role": "host", "port": port} | ({"baud": found.baud} if found.baud else {})
     print("\n".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items()))
+
+
+def _warn_of_simple_serial(port: str) -> None:
+    """It asks no question, since a script that is started at a terminal would wait for the answer."""
+    print(
+        f"warning: a motor controller on {port} that takes any byte as a command, such as a RoboClaw in simple serial "
+        "mode, will run its motors at up to full power; cut their power before you probe it",
+        file=sys.stderr,
+    )
+    if sys.stderr.isatty():
+        print(f"probing in {_TIME_TO_CANCEL_S} s; Ctrl-C cancels", file=sys.stderr)
+        time.sleep(_TIME_TO_CANCEL_S)
 
 
 def _show_nodes(bus: dict[str, Any], nodes: list[FoundNode], as_json: bool) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import struct
+import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +19,9 @@ from rtsim.params.errors import NOWHERE, ConfigError
 
 _SHOWN_BYTES = 4096
 _ANY_PORTS_BAUD = 9600
+_SIMPLE_SERIAL_BAUDS = (460800, 230400, 115200, 57600, 38400, 19200, 9600, 2400)
+"""A RoboClaw's, fastest first. A zero that is sent too fast is read as another byte, so the right rate must follow."""
+_BYTE_LEAVES_S = 0.02
 
 
 def bare_setup(baud: int = 0) -> Setup:
@@ -94,3 +98,28 @@ def probe(
     finally:
         opened.disconnect()
     return None
+
+
+def stop_simple_serial(port: str) -> None:
+    """Send the zero that stops a controller in simple serial mode, which would go on obeying a probe's last byte."""
+    address = parse_port(port, False, Path(), NOWHERE)
+    opened = open_address(address, emulates=False, baud=_ANY_PORTS_BAUD)
+    descriptor = opened.connect()
+    assert descriptor is not None
+    try:
+        for baud in (0,) if address.is_network else _SIMPLE_SERIAL_BAUDS:
+            if not baud or opened.set_baud(baud):
+                PortLine(opened, descriptor, False, bool).write(b"\0")
+                time.sleep(_BYTE_LEAVES_S)
+    finally:
+        opened.disconnect()
+
+
+def may_be_hardware(port: str) -> bool:
+    """Whether a port could lead to a real device, and not to one of rtsim's own emulators."""
+    from rtsim.devices.transports.pseudo_terminal import stated_baud
+
+    address = parse_port(port, False, Path(), NOWHERE)
+    if address.is_network or address.is_usb:
+        return True
+    return not address.is_own_terminal and address.path.exists() and not stated_baud(address.path)

@@ -1,5 +1,7 @@
 import contextlib
 import json
+import os
+import sys
 import tomllib
 
 import pytest
@@ -84,6 +86,33 @@ def test_devices_lists_every_driver_and_a_running_emulator(run, tmp_path):
         listed, text = json.loads(run("devices", "--json")[1]), run("devices")[1]
     assert [each["name"] for each in listed["drivers"] if each["description"]] == driver_names()
     assert "$RUNTIME/drive" in [each["port"] for each in listed["ports"]] and 'port = "$RUNTIME/drive"' in text
+
+
+@pytest.fixture
+def mute_port():
+    """The path of a port on which nothing answers, and a function that gives what was sent to it."""
+    far, near = os.openpty()
+    os.set_blocking(far, False)
+    with os.fdopen(far, "rb", buffering=0) as received, os.fdopen(near, "rb"):
+        yield os.ttyname(near), lambda: received.read(65536) or b""
+
+
+def test_probe_warns_of_simple_serial_and_leaves_such_a_controller_stopped(run, mute_port):
+    port, sent = mute_port
+    status, printed, errors = run("probe", port, "--driver", "roboclaw", "--baud", 38400, "--json")
+    assert (status, printed) == (1, "") and "RoboClaw in simple serial" in errors and "Ctrl-C" not in errors
+    data = sent()
+    assert data.startswith(b"\x80\x15") and data.endswith(b"\0")
+
+
+def test_at_a_terminal_probe_can_be_cancelled_before_it_sends_a_byte(run, mute_port, monkeypatch):
+    def press_ctrl_c(seconds):
+        raise KeyboardInterrupt
+
+    port, sent = mute_port
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setattr("time.sleep", press_ctrl_c)
+    assert "Ctrl-C cancels" in run("probe", port)[2] and not sent()
 
 
 def test_probe_prints_a_table_for_the_rig_file(run, tmp_path, wait_for):
