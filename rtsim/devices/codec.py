@@ -154,6 +154,7 @@ class Io:
     baud: int  # an emulator may change it, and wire time follows
     condition: int  # the rig's: RUNNING, PAUSED or FAULTED
     error: int  # a code from 1 up that belongs to no one unit
+    may_have_rebooted: int  # a host's codec sets this to 1 on a sign of a restart, and no zero is trusted after that
 
     n_units: int = fixed()
     n_inputs: int = fixed()

@@ -21,6 +21,9 @@ from rtsim.rig.entries import RigEntry
 from rtsim.rig.gated_motor import GatedMotor, GatePlan
 from rtsim.systems.signal import Signal, split_element
 
+_LEAST_JUMP = {"rad": 0.05, "m": 0.005}
+"""At the joint. It is well above an encoder's noise, and a quarter of the default `arm_tolerance`."""
+
 
 @dataclass(frozen=True)
 class EncoderZero:
@@ -99,6 +102,8 @@ def _describe(plan: GatePlan, entry: RigEntry, motors: Sequence[GatedMotor]) -> 
     if refusal and (homed or keys.zero_on):
         raise ConfigError(refusal, homed[0].homing.place() if homed else keys.place("zero_on"))
     scale = device.follow_zero(entry.path, f"{entry.path}.zero.value", is_homed=bool(homed)) if device else 1.0
+    if device and not keys.absolute:
+        device.watch_for_jumps(entry.path, _LEAST_JUMP[unit] * model.gearing)
     can_be_lost = bool(device and not homed and not keys.absolute)
     return EncoderZero(entry, setup, device, scale, refusal, bool(homed or keys.zero_on), can_be_lost)
 
@@ -153,8 +158,9 @@ def watch_zero(plan: GatePlan, zero: EncoderZero) -> None:
     for port in ("age", "reboots", "reconnects"):
         plan.netlist.feed(f"{zero.watch}.{port}", f"device.{device.name}.{port}", place, raw=True)
     text = (
-        f"{entry.path} may have lost its zero, since device.{device.name} has restarted or been silent; set it again "
-        f"with `rtsim ctl zero {entry.path}`, and give it absolute = true if it keeps its count without power"
+        f"{entry.path} may have lost its zero, since device.{device.name} has restarted or been silent, or a "
+        f"count has jumped; set it again with `rtsim ctl zero {entry.path}`, and give it absolute = true if it keeps "
+        "its count without power"
     )
     kept = SignalWithin(f"{zero.watch}.lost", GateLimit(0.0, 0.0))
     plan.require(GateCondition(Cause.LIMIT, kept, text, lambda *_: text, device=device.name))

@@ -200,6 +200,7 @@ def _advance(io: Io, unit: UnitIo, drive: HostedDrive) -> None:
     elif drive.stage == DRIVING:
         if drive.status == STOPPED or drive.status == TIMED_OUT:
             raise_error(io, unit, drive, SWITCHED_OFF)
+            io.may_have_rebooted |= drive.status == STOPPED
             drive.stage = OFF
     elif io.now_ns - drive.armed_ns > _ENABLING_NS + _ENABLING_CYCLES * io.period_ns:
         raise_error(io, unit, drive, NOT_ENABLED)

@@ -118,7 +118,7 @@ def _command(io: Io, state: HostState, unit: UnitIo, own: AxisState) -> None:
     axis = unit.address
     switches_on = unit.mode != COAST and unit.previous_mode == COAST
     if switches_on or (unit.mode == COAST and unit.previous_mode != COAST):
-        own.changed_ns, own.idles_owed = io.now_ns, IDLE_REPEATS
+        own.changed_ns, own.idles_owed, own.has_run = io.now_ns, IDLE_REPEATS, 0
 
     if unit.mode == COAST:
         _feed_watchdog(io, state, axis)  # it counts in idle too
@@ -222,12 +222,15 @@ def _host_finding(own: AxisState) -> int:
 
 
 @kernel
-def _take_state(unit: UnitIo, own: AxisState, value: int, asked_ns: int) -> None:
+def _take_state(io: Io, unit: UnitIo, own: AxisState, value: int, asked_ns: int) -> None:
     settled = asked_ns - own.changed_ns > _SETTLE_NS
     driven = unit.mode != COAST and unit.previous_mode != COAST  # arming waits for the next cycle
     own.wrong_states = own.wrong_states + 1 if settled and driven and value != CLOSED_LOOP else 0
     if settled:  # twice, so that the error read in between can give the true cause
         own.not_running = own.wrong_states >= 2
+    own.has_run |= driven and value == CLOSED_LOOP
+    if own.not_running and own.has_run and not unit.error:  # it has left closed loop with no error to show for it
+        io.may_have_rebooted = 1
     if unit.mode == COAST and value != IDLE:
         own.idles_owed |= 1
     if not unit.error:
@@ -244,11 +247,11 @@ def _take_error(unit: UnitIo, own: AxisState, code: int, only_watchdog: bool) ->
 
 
 @kernel
-def _take_status(state: HostState, unit: UnitIo, own: AxisState, kind: int, value: int, asked_ns: int) -> None:
+def _take_status(io: Io, state: HostState, unit: UnitIo, own: AxisState, kind: int, value: int, asked_ns: int) -> None:
     if not unit.has_motor or (unit.mode != COAST and asked_ns < own.changed_ns):
         return
     if kind == _STATE:
-        _take_state(unit, own, value, asked_ns)
+        _take_state(io, unit, own, value, asked_ns)
     elif kind == _RESULT:
         own.procedure_result = value
     elif state.is_0_6:
@@ -340,7 +343,7 @@ def _take_reply(io: Io, state: HostState, first: float, second: float) -> None:
     if kind == _FEEDBACK:
         _take_feedback(io, state, first, second, asked_ns)
     elif kind < _SETTING:
-        _take_status(state, unit, own, kind, int(first), asked_ns)
+        _take_status(io, state, unit, own, kind, int(first), asked_ns)
     else:
         setting = own.settings[kind - _SETTING]
         if setting.stage == settings.AWAITED and setting.asked_ns == asked_ns:  # else it has been written since

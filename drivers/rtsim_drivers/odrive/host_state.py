@@ -23,6 +23,7 @@ class AxisState:
     # What the reads of its errors and state have shown.
     wrong_states: int = formerly("refusals")  # reads in a row that found it out of closed loop while it was driven
     not_running: int = formerly("refused")  # 1 once that has happened twice
+    has_run: int  # 1 if a read has found it in closed loop since it was last switched on
     doubtful_errors: int = formerly("ones")  # error reads in a row that gave 1, which is also the idle state
     missed_errors: int  # error reads in a row that got no answer
     disarm_reason: int  # firmware 0.6's property of that name

@@ -108,6 +108,8 @@ def _take_heartbeat(io: Io, unit: UnitIo, own: Node, data: Bytes) -> None:
             own.has_run = 1
         elif own.has_run or result > _BUSY or since_ns > _SWITCH_ON_NS:
             code = errors.NOT_RUNNING + result
+            if own.has_run and not unit.error:  # it has left closed loop with no error to show for it
+                io.may_have_rebooted = 1
     if code:
         unit.error, own.error_ns = code, io.now_ns
     elif io.now_ns - own.error_ns > _ERROR_SHOWN_NS:

@@ -279,6 +279,7 @@ def _take_reading(io: Io, state: HostState, index: int, side: int, command: int,
         own.was_silent = 0
         if reply[0] != state.timeout_tenths and unit.mode != COAST:
             unit.error = own.finding = RESTARTED
+            io.may_have_rebooted = 1
         elif own.limits_current and own.limit_stage == _CONFIRMED:
             own.limit_stage = _UNREAD
     elif command == p.CURRENT_LIMIT + side and own.limit_stage == _UNREAD:

@@ -52,6 +52,7 @@ class HostedController:
     own_limits: Floats = array(np.float64, p.N_LIMITS)  # as the host found them
     written_limits: Floats = array(np.float64, p.N_LIMITS)
     may_have_lost_limits: int  # 1 if it may have restarted since they were written
+    was_overdue: int  # 1 if an answer has ended a short silence since then
     unconfirmed: int  # 1 until they have been read back
     unanswered_reads: int  # of them, in a row
     limit_refused: int  # 1 from a failed reading until the motor coasts
@@ -85,6 +86,10 @@ _REACH = 0.45 * math.tau
 """The controller takes the short way round to an angle, so a goal stays within half a turn."""
 _LIMITS_PATIENCE_NS = 100_000_000
 """The wait for the reply about limits. It is some twenty times that reply's time on the wire at 115200 baud."""
+_QUICKEST_RESTART_NS = 20_000_000
+"""Far less than the firmware takes to boot."""
+_LONG_CYCLE_BITS = 1000
+"""More than a cycle that writes the limits takes on the wire, so that writing them cannot make a controller overdue."""
 _MOST_READS = 3
 """Of limits that get no answer. One lost packet is no reason to stop."""
 _FLOAT_ERROR = 1e-6
@@ -150,8 +155,22 @@ def _setpoint(unit: UnitIo, controller: HostedController, volts: float) -> tuple
 
 
 @kernel
-def _write_limits(io: Io, unit: UnitIo, controller: HostedController) -> None:
-    """A VESC has no clock to show a restart, so the limits are written again after any coasting or silence."""
+def _is_overdue(io: Io, state: HostState, unit: UnitIo) -> bool:
+    """Whether a controller has missed a cycle, or been quiet for as long as a restart takes.
+
+    Where controllers are asked in turn, cycles may be slow, and a lost answer always ends in a timeout.
+    """
+    long_cycle_ns = io.n_units * _LONG_CYCLE_BITS * 1_000_000_000 // io.baud if io.baud else 0
+    usual_ns = max(min(3 * io.period_ns // 2, _QUICKEST_RESTART_NS), long_cycle_ns)
+    return not state.in_turn and io.now_ns - unit.sampled_ns > usual_ns
+
+
+@kernel
+def _write_limits(io: Io, state: HostState, unit: UnitIo, controller: HostedController) -> None:
+    """A VESC has no clock to show a restart, so the limits are written again after any coasting or silence.
+
+    During a short silence they go ahead of each setpoint. They are not read back then, which would crowd the wire.
+    """
     if unit.mode == COAST:
         controller.may_have_lost_limits = 1
         controller.unconfirmed = controller.unanswered_reads = controller.limit_refused = 0
@@ -160,8 +179,10 @@ def _write_limits(io: Io, unit: UnitIo, controller: HostedController) -> None:
     erpm = erpm_of(unit.velocity_limit, controller.pole_pairs) if controller.limits_speed else math.inf
     limits = controller.written_limits[:]
     changed = choose_limits(limits, controller.own_limits[:], controller.full_currents[:], current, erpm)
-    if changed or controller.may_have_lost_limits or io.unanswered:
-        controller.may_have_lost_limits, controller.unconfirmed = 0, 1
+    must_confirm = changed or controller.may_have_lost_limits or io.unanswered
+    if must_confirm or controller.was_overdue or _is_overdue(io, state, unit):
+        controller.may_have_lost_limits = controller.was_overdue = 0
+        controller.unconfirmed |= must_confirm != 0
         start = p.begin(io, unit.address, p.SET_LIMITS)
         put_int(io, 0, p.LIMIT_FLAGS, BIG)
         for k in range(p.N_LIMITS):
@@ -206,7 +227,7 @@ def encode(io: Io, state: HostState) -> None:
         if not unit.has_motor or (unfinished and unit.enabled):
             continue
         if controller.limits_current or controller.limits_speed:
-            _write_limits(io, unit, controller)
+            _write_limits(io, state, unit, controller)
         command, argument = _setpoint(unit, controller, state.volts[index])
         start = p.begin(io, unit.address, command)
         put_int(io, argument, 4, BIG)
@@ -292,6 +313,7 @@ def _take_values(io: Io, state: HostState, index: int) -> None:
     else:
         unit.error = int(values[p.FAULT])
     state.volts[index], controller.seen = values[p.INPUT_VOLTAGE], 1
+    controller.was_overdue |= _is_overdue(io, state, unit)
     sampled(io, unit)
 
 

@@ -171,8 +171,14 @@ class Device:
         self._fresh.core.is_homed |= is_homed
         return float(self._fresh.core.bridges[index].shaft_per_signal)
 
+    def watch_for_jumps(self, encoder: str, margin: float) -> None:
+        """Take a jump of a real encoder for a restart, once it has a zero. `margin` is in the unit of its signal."""
+        bridge = self._fresh.core.bridges[self._unit_of(encoder)]
+        bridge.jumps.margin = abs(margin * bridge.shaft_per_signal)
+        bridge.jumps.period = abs(bridge.turn * bridge.shaft_per_signal)
+
     def watch_zero(self, encoder: str, zeroings: str, *, from_the_start: bool) -> None:
-        """Count a silence during a pause as a reboot, once the state `zeroings` says that the encoder has a zero."""
+        """Count each sign of a restart as a reboot, once the state `zeroings` says that the encoder has a zero."""
         self.zeroings[self._unit_of(encoder)] = zeroings
         self._fresh.core.is_homed |= from_the_start
 

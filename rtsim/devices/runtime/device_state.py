@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from rtsim.devices.bridging.jumps import JumpWatch
 from rtsim.devices.codec import BUFFER_BYTES, MAX_UNITS, MAX_VALUES, Io, Record
 from rtsim.devices.transports.state import BusHealth
 from rtsim.native.journal import BYTES, CONDITION, CONGESTION, CONNECTED, DISCONNECTED, RECEIVE, SEND, STOP
@@ -121,6 +122,7 @@ class Bridge:
     samples: int  # the unit's count of samples when its position was last published
     sampled_ns: int  # the time of that sample
     usual_interval_ns: float  # between samples, smoothed
+    jumps: JumpWatch
 
     # An emulator's.
     model_mode: int = fixed()  # the mode in which the motor's model is commanded
@@ -222,7 +224,7 @@ class DeviceState:
     healthy_ns: int  # when it was last neither silent nor in error
     known_reboots: int
     is_homed: bool = fixed()  # a joint's homing, or a saved zero, depends on its not having restarted
-    unseen_silences: int  # such a device's, during a pause, when no model sees its age; each may hide a reboot
+    suspected_reboots: int  # signs of one while a zero mattered, such as a jump, or a silence that a pause hid
     settled: bool  # it has been heard since it was connected, so a reboot now is a new one
     unblock_tick: int  # the first tick after a pause or a fault whose row is surely new; 0 if none is awaited
 

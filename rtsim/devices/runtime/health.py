@@ -139,7 +139,7 @@ def write_signals(device: DeviceState, io: Io, tick: int, device_time_ns: int, m
     status.frames_in, status.frames_out = device.frames_in, io.frames_out
     status.bad_frames, status.gaps = device.bad_frames, io.gaps
     status.timeouts, status.reconnects = device.timeouts, device.reconnects
-    status.reboots = io.reboots + device.unseen_silences
+    status.reboots = io.reboots + device.suspected_reboots
     if device.bus_health_at >= 0:
         copy_bytes(address_of(io.outputs) + 8 * device.bus_health_at, address_of_record(device.bus), _BUS_SIGNAL_BYTES)
     for k in range(device.n_writes):

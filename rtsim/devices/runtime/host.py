@@ -14,8 +14,8 @@ import math
 
 import numpy as np
 
-from rtsim.devices.bridging import host_side
-from rtsim.devices.codec import COAST, PAUSED, RUNNING, Io
+from rtsim.devices.bridging import host_side, jumps
+from rtsim.devices.codec import COAST, PAUSED, POSITION, RUNNING, Io
 from rtsim.devices.runtime import cycles, health, receiving
 from rtsim.devices.runtime.device_state import IO_OFFSET, NEVER_NS, STATE_OFFSET, UNIT_SHIFT, DeviceState
 from rtsim.devices.runtime.receiving import BoundCodec
@@ -88,14 +88,32 @@ def _has_a_zero(device: DeviceState, io: Io, memory: Floats) -> bool:
 
 
 @kernel
+def _look_for_jumps(device: DeviceState, io: Io) -> None:
+    """An encoder whose count has jumped is a sign of a restart. A motor that it holds must not follow the jump."""
+    for index in range(io.n_units):
+        unit, watch = io.units[index], device.bridges[index].jumps
+        if not watch.margin or not unit.samples:
+            continue
+        counts_afresh = io.reboots != watch.reboots and unit.samples != watch.samples
+        if jumps.has_jumped(io, unit, watch, device.timeout_ns):
+            io.may_have_rebooted, counts_afresh = 1, True
+        if counts_afresh and unit.mode == POSITION and not unit.enabled:
+            unit.target = unit.position
+
+
+@kernel
 def _receive(device: DeviceState, io: Io, codec: BoundCodec, tick: int, memory: Floats) -> None:
     """The start of a pass: judge the device's health, and give the rig its measurements."""
     receiving.give_up_on_late_bytes(device, io, codec)
     oldest_ns, samples = _oldest_sample(device, io)
     was_heard = health.is_heard(device)
     health.update_age(device, io, tick, oldest_ns)
-    if io.condition == PAUSED and was_heard and not health.is_heard(device) and _has_a_zero(device, io, memory):
-        device.unseen_silences += 1
+    if io.condition == PAUSED and was_heard and not health.is_heard(device):  # no model sees its age now
+        io.may_have_rebooted = 1
+    _look_for_jumps(device, io)
+    if io.may_have_rebooted and _has_a_zero(device, io, memory):
+        device.suspected_reboots += 1
+    io.may_have_rebooted = 0
     health.update_error(device, io, tick, _reported_error(io))
     health.update_rate(device, io, samples if device.heard_from else io.frames_out)
     if device.connected and device.reconfigurable:

@@ -222,6 +222,49 @@ def test_a_restart_that_is_too_quick_for_the_timeout_trips_on_the_zero_if_one_wa
         assert not goals(bench) and bench.board.command.kind == "coast"
 
 
+def driven_with_a_zero(start, driver, mode, **fields):
+    plain = {"driver": driver, "mode": mode, "limits": {}, "offset": 0.0, "reduction": 1}
+    bench = start(0.8, rig=Rig(**vars(SERVO) | plain | fields))
+    assert bench._ask("zero", encoder="a")["ok"] and bench._ask("arm")["ok"]
+    bench.wait(0.3)
+    assert bench.daemon.session.fault is None
+    return bench
+
+
+@pytest.mark.parametrize(
+    ("driver", "then"), [("odrive", 0.8), ("damiao", 0.8), ("vesc", 0.0), ("frames", 0.0), ("lines", 0.0)]
+)
+def test_a_quick_restart_shows_in_a_drive_that_is_off_or_a_count_that_jumps(start, driver, then):
+    bench = driven_with_a_zero(start, driver, "effort")
+    bench.reboot(0.02)
+    bench.move(then, 0.0)
+    bench.wait(0.3)
+    assert bench.daemon.session.fault and bench._ask("reset")["ok"]
+    bench.wait(0.3)
+    assert LOST in bench._ask("arm").get("error", "")
+    assert bench._ask("zero", encoder="a")["ok"] and replays(bench)[0]
+
+
+def test_a_vesc_that_restarts_quickly_gets_its_limit_before_any_current(start):
+    bench = driven_with_a_zero(start, "vesc", "velocity", limits={"current_limit": 2.0})
+    limits = []
+    bench.board.on_command = lambda command: limits.append(bench.board.most_current)
+    for seconds, phase in itertools.product((0.02, 0.028), (0.0, 0.004)):
+        bench.reboot(seconds)
+        bench.wait(0.2 + phase)
+    assert bench.daemon.session.fault is None and len(limits) > 50 and max(limits) == pytest.approx(2.0)
+
+
+def test_a_hold_does_not_chase_a_count_that_has_jumped(start):
+    bench = driven_with_a_zero(start, "odrive", "position", safe_action="hold")
+    assert bench._ask("disarm")["ok"]
+    bench.wait(0.2)
+    assert goals(bench)[-1] == pytest.approx(0.8, abs=1e-4)
+    bench.move(-1.5, 0.0)
+    bench.wait(0.05)
+    assert goals(bench)[-1] == pytest.approx(-1.5, abs=1e-4) and LOST in bench._ask("arm")["error"]
+
+
 def test_a_zero_from_a_signal_is_not_trusted_after_a_restart(start):
     go = '[model.go]\ntype = "Constant"\nvalue = 0\n'
     bench = start(0.0, go, edit=encoder_with('zero_on = "model.go.output"'))
