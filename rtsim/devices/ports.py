@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rtsim.access.runtime_dir import runtime_directory
-from rtsim.params.errors import ConfigError, Place
+from rtsim.access.zmq_keys import is_local_host
+from rtsim.params.errors import ConfigError, Place, Problem
 
 STREAM, PSEUDO_TERMINAL, DATAGRAMS, ANY_SENDER, MAILBOX, BUS = range(6)
 """Kinds of descriptor, for `Port.kind`. PSEUDO_TERMINAL is a master, and ANY_SENDER an unconnected UDP socket."""
@@ -89,6 +90,16 @@ class Address:
     def host_and_port(self) -> tuple[str, int]:
         host, _, port = self.target.rpartition(":")
         return host.strip("[]"), int(port)
+
+    def warnings(self) -> list[Problem]:
+        """A warning if other machines can reach it."""
+        if not self.listen or is_local_host(self.host_and_port[0]):
+            return []
+        message = (
+            "listens with no authentication, so whoever can reach it can send commands and false measurements; keep "
+            "that network to the bench, or listen on 127.0.0.1"
+        )
+        return [Problem(message, self.place)]
 
     def __str__(self) -> str:
         if self.is_network:

@@ -98,6 +98,8 @@ class Frames(FrameFormat):
     def setup_warnings(self, setup: Setup) -> list[Problem]:
         """A host's device is as old as its oldest IMU or encoder, and at best as new as its most frequent frame."""
         warnings = super().setup_warnings(setup)
+        if self.listen_on:
+            warnings += parse_port(self.listen_on, True, setup.folder, self.place("listen_on")).warnings()
         layouts = self.layouts(setup, "from_device") if self.role == HOST else []
         rare = [layout for layout in layouts if layout.rate and 1 / layout.rate >= setup.timeout]
         for layout in rare:

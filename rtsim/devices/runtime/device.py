@@ -102,6 +102,7 @@ class Device:
         self.terminator = self.attachment.terminator
         self._check_stopping()
         self.warnings = [*driver.setup_warnings(setup), *idle_device_keys(driver, setup, address)]
+        self.warnings += address.warnings() if address else []
 
     def new_block(self) -> DeviceMemory:
         """The device's memory as it is before a run, but for where its signals lie."""
