@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from rtsim.cli.common import MeshRoot, Search, XacroArguments, make_app, xacro_arguments
-from rtsim.params.errors import ConfigError, Problems
+from rtsim.params.errors import ConfigError, Problem, Problems
 
 if TYPE_CHECKING:
     from rtsim.formats import Description
@@ -43,14 +43,14 @@ def _hardware_file(description: Description, folder: Path) -> tuple[Path, bool]:
     return kept or places[0], not kept
 
 
-def _weak_motors(assembly: Assembly) -> Iterator[str]:
+def _weak_motors(assembly: Assembly) -> Iterator[Problem]:
     """A warning for each motor that cannot hold its joint at the start, as when a file's limits are placeholders."""
     needed = assembly.plant.holding_efforts() if assembly.plant else {}
     for motor in assembly.motors:
         model = motor.model
         if (effort := abs(needed.get(model.joint, 0.0))) > model.stall_effort:
             unit = model.joint_unit("N*m|N")
-            yield (
+            yield Problem(
                 f'"{model.joint}" will fall: gravity takes {effort:.3g} {unit} there, and its motor is limited to '
                 f"{model.stall_effort:.3g} {unit}; give the true effort_limit in [{motor.path}]"
             )
@@ -122,6 +122,7 @@ def init(
         logging.getLogger("rtsim").error("%s", error)
         print(f"next: mend that in {rig}, which does not run yet, and try rtsim check {shlex.quote(str(rig))}")
         raise typer.Exit(1) from None
-    for warning in _weak_motors(assembly):
+    said = {warning.message for warning in (*description.warnings, *notes)}
+    for warning in (*(each for each in assembly.warnings if each.message not in said), *_weak_motors(assembly)):
         logging.getLogger("rtsim").warning("%s", warning)
     print(f"next: rtsim run {shlex.quote(str(rig))}, and rtsim view beside it")

@@ -43,7 +43,7 @@ def _listed(driver: DeviceTable, parts: Mapping[str, Part]) -> list[tuple[int, P
         address = _address(driver, str(key)) if keyed else driver.default_address
         for path in paths:
             if path not in parts:
-                raise ConfigError(f'there is no part "{path}"; {suggest(path, parts)}', place)
+                raise ConfigError(f'there is no part "{path}"; {_way_to_a_part(path, driver, parts)}', place)
             if parts[path].kind not in driver.kinds:
                 others = f"it bridges {', '.join(driver.kinds)}" if driver.kinds else "leave out bridge"
                 raise ConfigError(f"this driver cannot bridge {path}; {others}", place)
@@ -126,3 +126,12 @@ def _choose_modes(driver: DeviceTable, unit: Unit) -> None:
         if mode not in (COAST, *driver.modes):
             has = ", ".join(name for name, each in names.items() if each in (COAST, *driver.modes))
             raise ConfigError(f'the {driver.driver} driver has no "{getattr(motor, key)}"; use {has}', motor.place(key))
+
+
+def _way_to_a_part(path: str, driver: DeviceTable, parts: Mapping[str, Part]) -> str:
+    """A part of a kind that the driver bridges is more likely missing than mistaken for one of another kind."""
+    kind = path.partition(".")[0]
+    if kind not in driver.kinds:
+        return suggest(path, parts)
+    alike = [name for name, part in parts.items() if part.kind == kind]
+    return f"add the table [{path}]" + (f", or {suggest(path, alike)}" if alike else "")

@@ -24,6 +24,7 @@ from rtsim.plant.mujoco_engine.bodies import SpecBodies, placed, refusal
 from rtsim.plant.mujoco_engine.files import MountedFile, base_spec
 from rtsim.plant.mujoco_engine.joint_map import MappedJoint
 from rtsim.plant.mujoco_engine.library import check_library
+from rtsim.plant.mujoco_engine.rubbing import rubbing_warnings
 from rtsim.plant.mujoco_engine.shapes import CompiledShapes, SpecShapes
 from rtsim.plant.penalty.contact_shapes import ContactLinks
 from rtsim.plant.penalty.end_stops import stopped_axes
@@ -117,6 +118,7 @@ class EngineModel:
         if shapes and shapes.ground:
             self._stand_on_ground(shapes.ground.id)
         self._share_start()
+        self.warnings += rubbing_warnings(model, self.data, self.shapes.link_of, tables.plant.place("description"))
 
     def own_dofs(self) -> Iterator[tuple[int, int]]:
         """Each element of `tree`'s v that is not a mimic's, with its place in the plant's own v."""

@@ -60,3 +60,11 @@ def test_the_hardware_file_of_a_urdf_of_the_same_name_is_left_to_it(tmp_path):
     (tmp_path / "arm.urdf").write_text(URDF_ARM)
     (tmp_path / "arm.xml").write_text(ARM)
     assert init(tmp_path / "arm.urdf") == 0 and init(tmp_path / "arm.xml", "-o", tmp_path / "mjcf") == 0
+
+
+def test_bridging_an_encoder_that_the_rig_lacks_says_to_add_it(tmp_path):
+    (tmp_path / "arm.xml").write_text(ARM)
+    assert init(tmp_path / "arm.xml") == 0
+    drive = 'device.d={ driver = "odrive", role = "host", port = "p", bridge = ["motor.lift", "encoder.lift"] }'
+    with pytest.raises(rtsim.ConfigError, match=r"add the table \[encoder.lift\]$"):
+        rtsim.load_rig(tmp_path / "arm.toml", [drive])

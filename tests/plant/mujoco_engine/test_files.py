@@ -200,3 +200,26 @@ def test_a_mocap_body_stands_where_the_keyframe_puts_it(tmp_path, height):
     assert (sim["frame.shelf.position"][2], sim["joint.box.position"][2]) == approx(
         (height + 1, height + 1.15), abs=1e-3
     )
+
+
+TURRET = """<mujoco><worldbody><body name="base"><geom type="box" size="0.1 0.1 0.1"/>
+  <body name="top" pos="0 0 0.195"><joint name="pan"/><geom type="box" size="0.1 0.1 0.1"/></body>
+</body></worldbody>{more}</mujoco>"""
+
+
+@pytest.mark.filterwarnings("ignore::rtsim.RigWarning")
+@pytest.mark.parametrize(
+    ("more", "rig", "jams"),
+    [
+        ("", "", True),
+        ('<contact><exclude body1="top" body2="base"/></contact>', "", False),
+        ("", "contact = false", False),
+    ],
+)
+def test_a_link_that_its_fixed_base_jams_is_named(tmp_path, more, rig, jams):
+    text = f'{rig}\nplant.description = "turret.xml"\nmotor.pan = {{ joint = "pan", command = 1 }}'
+    rig = load(tmp_path, text, turret_xml=TURRET.format(more=more))
+    assert any('"top" starts 5 mm inside "base"' in each.message for each in rig.warnings) == jams
+    sim = rtsim.Simulator(rig)
+    sim.advance_to(0.5)
+    assert (sim["joint.pan.position"] < 0.1) == jams
