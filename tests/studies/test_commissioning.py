@@ -118,7 +118,7 @@ def test_a_reversed_encoder_a_wrong_scale_a_delay_and_a_turned_imu_are_found_and
     faults = {"encoder": {"elbow": {"delay": "12 ms"}}, "imu": {"tip": {"mounting": ["90 deg", 0, "30 deg"]}}}
     bench = lab([faults], scales=(-1, 0.4))
     status, said = bench.commission("--yes")
-    assert status == 0, said
+    assert status == 0 and "a guess" not in said, said  # the IMU tells
     found = bench.written()
     shoulder, elbow, imu = (found[kind][name] for kind, name in [*(("encoder", j) for j in JOINTS), ("imu", "tip")])
     link = milliseconds(shoulder)
@@ -199,6 +199,7 @@ def test_a_servo_with_another_encoder_is_judged_by_how_that_follows(lab):
     bench = lab([servos, late], [servos], imu=False, scales=(2, -0.5))
     status, said = bench.commission("--yes")
     assert status == 0 and said.count("WITH ALL THE EFFORT THAT ITS DRIVE ALLOWS") == 2, said
+    assert "encoder.elbow: that is a guess" in said and "encoder.shoulder: that is a guess" not in said
     found = bench.written()
     assert [milliseconds(found["encoder"][joint]) for joint in JOINTS] == pytest.approx([12, 12], abs=3)
     assert found == {

@@ -218,6 +218,13 @@ class Diagnosis:
         if trial.went_too_far:
             corrections.note(subject.path, "a joint strayed too far, so the trial was cut short")
         corrections.signs(subject, self._signs[encoder], self._agreement(trial))
+        witnessed = {*self._scales, *(each for each, _ in self._by_hand.values())}
+        if ("encoder", encoder.partition(".")[2], "direction") in corrections.keys and encoder not in witnessed:
+            corrections.note(
+                encoder,
+                f"that is a guess: if it is {subject.path} that is reversed, the joint and its limits are now "
+                "mirrored; to be sure, run again without --yes, and move the joint by hand",
+            )
 
         scale, follows = self._scales.get(encoder), None
         if subject.gated.model.mode in ("position", "velocity") and subject.gated.drives_encoder != encoder:
