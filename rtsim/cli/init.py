@@ -117,7 +117,8 @@ def init(
     for warning in (*description.warnings, *notes):
         logging.getLogger("rtsim").warning("%s", warning)
     try:
-        assembly = assemble(read_document(rig), ExecutiveSettings(), Problems())
+        document = read_document(rig)
+        assembly = assemble(document, ExecutiveSettings.from_table(document["executive"]), Problems())
     except ConfigError as error:
         logging.getLogger("rtsim").error("%s", error)
         print(f"next: mend that in {rig}, which does not run yet, and try rtsim check {shlex.quote(str(rig))}")

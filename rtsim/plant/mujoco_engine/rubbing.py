@@ -1,7 +1,7 @@
 """Finds the links that overlap the fixed link on which they are mounted.
 
-MuJoCo lets a body pass through its parent, unless that parent is fixed in the world. So where the hulls of an arm's base
-and first link overlap, as they often do in a file made from a URDF, friction jams the first joint.
+MuJoCo lets a body pass through its parent, unless that parent is fixed in the world. So where the hulls of an arm's
+base and first link overlap, as they often do in a file made from a URDF, friction jams the first joint.
 """
 
 from __future__ import annotations

@@ -36,6 +36,7 @@ ARM = """<mujoco>
 def test_the_rig_holds_a_keyframe_that_gives_no_controls(tmp_path, caplog, engine):
     (tmp_path / "arm.xml").write_text(ARM)
     assert init(tmp_path / "arm.xml") == 0 and 'no servo holds "vane";' in caplog.text
+    assert "timestep" not in caplog.text  # the rig's own substeps count
     rig = rtsim.load_rig(tmp_path / "arm.toml", [f'plant.engine="{engine}"'])
     assert rig.document["motor"]["lift"]["effort_limit"] == 20
     sim = rtsim.Simulator(rig)
