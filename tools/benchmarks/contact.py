@@ -29,11 +29,8 @@ from tools.benchmarks.harness import Result, interleaved
 
 STEP_SIZE = (1.0, 1.0, 0.15)
 ARMATURE = 0.02
-EXECUTIVES = {
-    "RK4 at 1 ms, the default": {},
-    "Euler at 2 ms, as MuJoCo": {"rate": "500 Hz", "integrator": "semi_implicit_euler"},
-}
 RIGID = 100
+"""How many times as quick the contact is that stands for a rigid one."""
 JUDGED_TIMES = np.linspace(0.02, 1.0, 50)
 Run = Callable[[Iterable[float]], np.ndarray]
 """Simulates from the start, and returns the height of the base at each of these times."""
@@ -48,14 +45,25 @@ class Stance:
     stiffness: float
     damping: float
     bend: dict[str, float]
+    contact_stiffness: float
+    """With this its feet sink no deeper than in MuJoCo, and `rtsim check` still finds it stable at 1 ms."""
 
     def angle(self, joint: str) -> float:
         return next((angle for part, angle in self.bend.items() if part in joint), 0.0)
 
+    def settings(self) -> dict[str, dict[str, Any]]:
+        """The ways in which rtsim is run, each with its tables."""
+        euler = {"integrator": "semi_implicit_euler"}
+        return {
+            "RK4 at 1 ms, the default": {},
+            "Euler at 2 ms, as MuJoCo": {"executive": euler | {"rate": "500 Hz"}},
+            "Euler at 1 ms, stiffer": {"executive": euler, "contact": {"stiffness": self.contact_stiffness}},
+        }
+
 
 STANCES = {
-    "Go2": Stance("go2", 0.34, 100.0, 2.0, {"thigh": 0.8, "calf": -1.5}),
-    "G1": Stance("g1_29dof_rev_1_0", 0.8, 500.0, 5.0, {}),
+    "Go2": Stance("go2", 0.34, 100.0, 2.0, {"thigh": 0.8, "calf": -1.5}, 15e3),
+    "G1": Stance("g1_29dof_rev_1_0", 0.8, 500.0, 5.0, {}, 80e3),
 }
 
 
@@ -66,7 +74,7 @@ def with_shapes(robot: str, folder: Path) -> Path:
     return shaped
 
 
-def ours(stance: Stance, urdf: Path, executive: dict[str, str]) -> Run:
+def ours(stance: Stance, urdf: Path, tables: dict[str, Any]) -> Run:
     names = rtsim.Plant.from_file(urdf).joint_names
     joints: dict[str, Any] = {
         name: {"position": stance.angle(name), "damping": stance.damping, "armature": ARMATURE} for name in names
@@ -74,7 +82,6 @@ def ours(stance: Stance, urdf: Path, executive: dict[str, str]) -> Run:
     spring = {"type": "JointSpringDamper", "stiffness": stance.stiffness}
     box = {"shape": "box", "size": list(STEP_SIZE)}
     rig = {
-        "executive": executive,
         "plant": {"description": str(urdf), "base": "floating", "position": [0, 0, STEP_SIZE[2] + stance.height]},
         "body": {"step": {"parent": "world", "position": [0, 0, STEP_SIZE[2] / 2], "geometry": [box]}},
         "contact": {},
@@ -82,7 +89,7 @@ def ours(stance: Stance, urdf: Path, executive: dict[str, str]) -> Run:
         "model": {name: spring | {"joint": name, "rest": stance.angle(name)} for name in names},
     }
     with warnings.catch_warnings(action="ignore"):  # that a mesh meets the step only by its corners
-        sim = rtsim.Simulator(rtsim.load_rig(rig))
+        sim = rtsim.Simulator(rtsim.load_rig(rig | tables))
 
     def height_at(time: float) -> float:
         sim.advance_to(time)
@@ -140,7 +147,7 @@ def _add_shapes(spec: Any, scene: Scene) -> None:
 def standing(title: str, folder: Path, quick: bool) -> Iterator[Result]:
     stance, seconds = STANCES[title], 1.0 if quick else 5.0
     urdf = with_shapes(stance.robot, folder)
-    runs = {name: ours(stance, urdf, executive) for name, executive in EXECUTIVES.items()}
+    runs = {name: ours(stance, urdf, tables) for name, tables in stance.settings().items()}
     runs["MuJoCo"] = theirs(stance, urdf, folder)
     rigid = theirs(stance, urdf, folder, RIGID)(JUDGED_TIMES)
     heights = {name: run([seconds])[0] - STEP_SIZE[2] for name, run in runs.items()}
@@ -149,7 +156,7 @@ def standing(title: str, folder: Path, quick: bool) -> Iterator[Result]:
     errors = {name: 1e3 * np.sqrt(np.mean((run(JUDGED_TIMES) - rigid) ** 2)) for name, run in runs.items()}
     timed = interleaved({name: partial(run, [seconds]) for name, run in runs.items()}, 1 if quick else 9)
     times = {name: 1e3 * time / seconds for name, time in timed.items()}
-    for name in EXECUTIVES:
+    for name in stance.settings():
         what = f"{title} on a step, {name}"
         yield Result(f"{what}: a simulated second", times[name], "ms", "MuJoCo", times["MuJoCo"], 2)
         note = f"it rests at {heights[name]:.3f} m and {heights['MuJoCo']:.3f} m"
