@@ -8,7 +8,8 @@ bit. So a wrong guess costs time, and never changes a result.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rtsim.compiler.graph import Graph, Sym
@@ -18,6 +19,8 @@ from rtsim.compiler.stores import Store, values_of, with_values
 
 LEAST_SHARED = 40
 """Fewer operations than this do not pay for the comparison."""
+_LEAST_PER_INPUT = 16
+"""To copy and compare one input costs as much as sharing this many operations saves."""
 _MOST_STEADY_WORK = 32
 _ONE_LANE = frozenset({"guarded", "gather", "call", "product", "symbol"})
 
@@ -58,7 +61,9 @@ def _is_steady(node: Sym) -> bool:
     def is_choice(value: Sym) -> bool:
         return value.op == "const" or (value.op == "select" and all(map(is_choice, value.args[1:])))
 
-    return node.op == "guarded" and all(map(is_choice, node.args[:2])) and operation_count(node) <= _MOST_STEADY_WORK
+    if node.op != "guarded" or node.args[0].op != "select" or not all(map(is_choice, node.args[:2])):
+        return False
+    return operation_count(node.args[0]) <= _MOST_STEADY_WORK
 
 
 def set_steady_aside(values: Any, stages: Stages) -> tuple[list[Store], Any]:
@@ -77,19 +82,42 @@ def set_steady_aside(values: Any, stages: Stages) -> tuple[list[Store], Any]:
     return [Store(slots[node.id], node) for node in steady], copied(values, copy)
 
 
+def _known_from(loads: Sequence[Sym], nodes: Sequence[Sym], always: Container[int]) -> dict[int, Sym]:
+    """Those of `nodes` that two lanes can compute from these loads, by their ids."""
+    known = {load.id: load for load in loads}
+    for node in nodes:
+        can_be = node.op == "const" or (node.id in always and node.op != "load" and node.op not in _ONE_LANE)
+        if can_be and all(arg.id in known for arg in node.args):
+            known[node.id] = node
+    return known
+
+
+def _worth_comparing(loads: Sequence[Sym], shared: Mapping[int, Sym]) -> Iterator[Sym]:
+    """The loads from which much of the shared work follows, as it does from a mass and not from a spring's rate."""
+    users = defaultdict(list)
+    for node in shared.values():
+        for arg in node.args:
+            users[arg.id].append(node.id)
+    for load in loads:
+        following, waiting = set[int](), [load.id]
+        while waiting and len(following) < _LEAST_PER_INPUT:
+            new = set(users[waiting.pop()]) - following
+            following |= new
+            waiting += new
+        if len(following) >= _LEAST_PER_INPUT:
+            yield load
+
+
 def split(stores: Sequence[Store], stages: Stages) -> Split | None:
     """None if there is too little to share."""
     values = values_of(stores)
     nodes = cone(values)
-    always, shared = outside_branches(nodes, roots(values)), set[int]()
-    for node in nodes:
-        if node.op == "load":
-            is_known = node.data in stages.positions or node.data not in stages.changing
-        else:
-            is_known = node.op == "const" or (node.id in always and node.op not in _ONE_LANE)
-        if is_known and all(arg.id in shared for arg in node.args):
-            shared.add(node.id)
-    work = [node for node in nodes if node.id in shared and node.op not in LEAVES]
+    always, known = outside_branches(nodes, roots(values)), [node for node in nodes if node.op == "load"]
+    positions = [load for load in known if load.data in stages.positions]
+    fixed = [load for load in known if load.data not in stages.positions and load.data not in stages.changing]
+    shared = _known_from([*positions, *fixed], nodes, always)
+    shared = _known_from([*positions, *_worth_comparing(fixed, shared)], list(shared.values()), always)
+    work = [node for node in shared.values() if node.op not in LEAVES]
     loads = {arg.id: arg for node in work for arg in node.args if arg.op == "load"}
     full = sum(node.width == LANES for node in work)  # these fill a vector already, so they gain nothing
     if len(work) - 2 * full < max(LEAST_SHARED, 4 * len(loads)):

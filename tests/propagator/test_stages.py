@@ -76,6 +76,15 @@ def test_the_second_stage_takes_what_the_first_computed_only_if_the_guess_was_ri
     assert abs(second_stage(math.nextafter(0.5, 1))) < 2
 
 
+def test_a_parameter_from_which_little_follows_is_not_compared():
+    q, v, mass, spring_rate = load_array(Graph(), 0, 4)
+    force = q * mass
+    for i in range(60):
+        force = np.tanh(force + i / 60)
+    known = Stages(range(1), {0, 1}, 4, 6, 7, 8, lambda _: 9)
+    assert list(stages.split([Store(4, v), Store(5, force * v - spring_rate * q)], known).inputs) == [0, 2]
+
+
 def test_the_work_done_for_an_accelerometer_outlasts_the_updates(monkeypatch):
     splits = []
     monkeypatch.setattr(remembered, "_FEWEST_NODES", math.inf)

@@ -5,6 +5,8 @@ bounds the acceleration towards it by that of a critically damped approach. Whil
 solver sees a huge armature on it, and an effort that gives this armature the bound's acceleration. So the stop bears
 any load, and the other bodies feel it. Whether the joint presses is known only after the solve, so each stop has one
 state that remembers it for a step: 1 at the upper stop, -1 at the lower, and 0 between.
+
+Only the armatures are skipped while no stop is pressed. The rest has no branches, which would cost more than they save.
 """
 
 from __future__ import annotations
@@ -14,8 +16,9 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from rtsim.compiler import guarded
+from rtsim.compiler.graph import unshared
 from rtsim.multibody.inverse_mass import InverseMass
-from rtsim.multibody.spatial import Scalar, Vector, choose, zeros
+from rtsim.multibody.spatial import Scalar, Vector, choose, dot, zeros
 from rtsim.multibody.tree import Body, Tree
 from rtsim.params.errors import Problem
 from rtsim.plant.penalty.contact_law import Spring
@@ -74,24 +77,23 @@ class EndStops:
     def armatures(self, q: Vector, v: Vector, pressed: Vector) -> Vector:
         """The armatures of the rigid stops that are pressed, which the solver adds to those of the joints."""
         armatures = zeros(self._nv)
+        any_pressed = _sum_of_squares(pressed) > 0.9 * _PRESSED**2
         for (body, heavy), state in zip(self._rigid, pressed, strict=True):
-            for side, _ in _sides(body):
-                armatures[body.v] = choose(self._presses(body, side, state, q, v), heavy, armatures[body.v])
-            armatures[body.v] = guarded(armatures[body.v], 0.0, abs(state) > _PRESSED)
+            armature = choose(self._presses(body, unshared(state, 1), q, v), heavy, 0.0)
+            armatures[body.v] = guarded(armature, 0.0, any_pressed)
         return armatures
 
     def efforts(self, q: Vector, v: Vector, pressed: Vector) -> Vector:
         """The efforts of the soft stops, and those that give the pressed stops' armatures their accelerations."""
-        efforts = zeros(self._nv)
+        efforts, armatures = zeros(self._nv), self.armatures(q, v, pressed)
         for body, spring in self._springs:
             for side, limit in _sides(body):
                 efforts[body.v] = efforts[body.v] - side * spring.normal_force(
                     side * (q[body.q] - limit), side * v[body.v]
                 )
-        for (body, heavy), state in zip(self._rigid, pressed, strict=True):
-            for side, bound in self._bounds(body, q, v):
-                efforts[body.v] = choose(self._presses(body, side, state, q, v), heavy * bound, efforts[body.v])
-            efforts[body.v] = guarded(efforts[body.v], 0.0, abs(state) > _PRESSED)
+        for (body, _), state in zip(self._rigid, pressed, strict=True):
+            bounds = [bound for _, bound in self._bounds(body, q, v)]
+            efforts[body.v] = armatures[body.v] * choose(state > 0.0, bounds[-1], bounds[0])
         return efforts
 
     def rates(self, q: Vector, v: Vector, a: Vector, pressed: Vector) -> Vector:
@@ -104,11 +106,10 @@ class EndStops:
         for (body, _), state in zip(self._rigid, pressed, strict=True):
             slack = choose(abs(state) > _PRESSED, 0.5 * _SLACK / _HEAVY, _SLACK)
             # The tiny value keeps a relaxing state out of the subnormal numbers, which are slow.
-            target = free = 1e-40
+            pull = 1e-40
             for side, bound in self._bounds(body, q, v):
-                target = choose(side * (a[body.v] - bound) > slack, side, target)
-            rate, relaxation = ((goal - state) * (1 / self._step) for goal in (target, free))
-            rates.append(guarded(rate, relaxation, self._nears_bound(body, q, v, a)))
+                pull = choose(side * (a[body.v] - bound) > slack, side / self._step, pull)
+            rates.append(pull - state * (1 / self._step))
         return rates
 
     def confined(self, q: Vector) -> Vector:
@@ -121,28 +122,26 @@ class EndStops:
             q[body.q] = np.clip(q[body.q], body.joint.lower - _PLAY, body.joint.upper + _PLAY)
         return q
 
-    def _presses(self, body: Body, side: float, state: Scalar, q: Vector, v: Vector) -> Scalar:
-        """Whether the stop on this side is pressed.
+    def _presses(self, body: Body, state: Scalar, q: Vector, v: Vector) -> Scalar:
+        """Whether the stop on the side of the state's sign is pressed.
 
         A released state can overshoot zero in a trial stage, so only the stop with the tighter bound counts.
         """
-        pressed, middle = side * state > _PRESSED, (body.joint.lower + body.joint.upper) / 2
+        middle = (body.joint.lower + body.joint.upper) / 2
         if not np.isfinite(middle):
-            return pressed
+            return _sides(body)[0][0] * state > _PRESSED
         ahead = q[body.q] + 2 * self._step / _APPROACH_PER_STEP * v[body.v]
-        return np.logical_and(pressed, side * (ahead - middle) >= 0)
-
-    def _nears_bound(self, body: Body, q: Vector, v: Vector, a: Vector) -> Scalar:
-        """Whether the acceleration is past either bound, or so near one that rounding could hide that."""
-        lower, upper, rate = body.joint.lower, body.joint.upper, _APPROACH_PER_STEP / self._step
-        if not np.isfinite(lower + upper):
-            return True
-        ahead = q[body.q] - (lower + upper) / 2 + 2 / rate * v[body.v] + a[body.v] * rate**-2
-        return abs(ahead) > (upper - lower) / 2 - _PLAY
+        return np.logical_and(abs(state) > _PRESSED, state * (ahead - middle) >= 0)
 
     def _bounds(self, body: Body, q: Vector, v: Vector) -> Iterator[tuple[float, Scalar]]:
         rate = _APPROACH_PER_STEP / self._step
         return ((side, rate**2 * (limit - q[body.q]) - 2 * rate * v[body.v]) for side, limit in _sides(body))
+
+
+def _sum_of_squares(values: Vector) -> Scalar:
+    """Summed by halves, so that the processor need not wait for each term in turn."""
+    half = len(values) // 2
+    return dot(values, values) if half <= 2 else _sum_of_squares(values[:half]) + _sum_of_squares(values[half:])
 
 
 def _sides(body: Body) -> list[tuple[float, float]]:

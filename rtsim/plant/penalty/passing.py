@@ -9,8 +9,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import reduce
 
-import numpy as np
-
 from rtsim.compiler import guarded
 from rtsim.multibody.distance import extents, signed_distance
 from rtsim.multibody.kinematics import Kinematics
@@ -56,7 +54,8 @@ def _is_any_low(state: Kinematics, pairs: Sequence[tuple[BoundingBox, BoundingBo
         for axis, dof in body.dofs:
             speed = speed + abs(state.v[dof]) * abs(body.multiplier) * (lever if axis > 2 else 1.0)
     top = max(solid.highest(state, up) - _FAST_DEPTH * min(solid.half) for _, solid in pairs)
-    return reduce(np.minimum, [box.lowest(state, up) for box in boxes]) < top + ROUNDING + _STEPS_BACK * step * speed
+    lowest = reduce(lambda a, b: choose(a < b, a, b), [box.lowest(state, up) for box in boxes])
+    return lowest < top + ROUNDING + _STEPS_BACK * step * speed
 
 
 def _may_have_passed(state: Kinematics, box: BoundingBox, solid: BoundingBox, step: float) -> Vector:
