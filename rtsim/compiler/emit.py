@@ -15,8 +15,8 @@ from rtsim.compiler.parts import Parts, PlannedFunction, emit_parts, lay_out_scr
 from rtsim.compiler.rewrite import with_selects
 from rtsim.compiler.schedule import LANES, TangledBranches, schedule
 from rtsim.compiler.stages import Stages, guesses, set_steady_aside, split
+from rtsim.compiler.store_loops import emit_loop, find_loops
 from rtsim.compiler.stores import Store, values_of, with_values
-from rtsim.compiler.sweeps import emit_sweep, find_sweeps
 
 
 def emit_module(
@@ -45,11 +45,11 @@ class _Emitter:
 
     def add(self, name: str, stores: Sequence[Store], stages: Stages | None, unread: Container[int]) -> None:
         """Emit a function in the fastest form that can be scheduled. All forms give the same bits."""
-        sweeps, stores = find_sweeps(stores)
-        if sweeps:
+        loops, stores = find_loops(stores)
+        if loops:
             top = FunctionBody(self.module, {}, LaneLayout(self._lanes))
-            for sweep in sweeps:
-                emit_sweep(top, sweep)
+            for loop in loops:
+                emit_loop(top, loop)
             top.lines.append(f'call void @"{name}.rest"(ptr %mem)')
             top.define(f'void @"{name}"(ptr %mem)')
             name += ".rest"
@@ -57,10 +57,12 @@ class _Emitter:
             stores = _rewritten(stores, fused)
         stores = [store for store in stores if store.slot not in unread]  # only now, so that the rest fuse as ever
         if self._lanes == 1:
-            with suppress(TangledBranches):
-                if not (stages and self._in_stages(name, stores, stages)):
-                    self._whole(name, self._planned(_rewritten(stores, packed)))
-                return
+            # Packing can tangle branches, with a vector that holds both what a branch needs and what needs the branch.
+            for pack in (packed, list):
+                with suppress(TangledBranches):
+                    if not (stages and self._in_stages(name, stores, stages, pack)):
+                        self._whole(name, self._planned(_rewritten(stores, pack)))
+                    return
         try:
             self._whole(name, self._planned(_rewritten(stores, with_selects, True) if self._lanes > 1 else stores))
         except TangledBranches:
@@ -80,10 +82,10 @@ class _Emitter:
         function.emit(top, name)
         top.define(f'{linkage}void @"{name}"(ptr %mem)')
 
-    def _in_stages(self, name: str, stores: Sequence[Store], stages: Stages) -> bool:
+    def _in_stages(self, name: str, stores: Sequence[Store], stages: Stages, pack: Callable[[Any], Any]) -> bool:
         """Emit a derivative whose two stages have their scratch in memory, if it has enough for them to share."""
         steady_stores, values = set_steady_aside(values_of(stores), stages)
-        halves = split(with_values(stores, packed(values)), stages)
+        halves = split(with_values(stores, pack(values)), stages)
         if not halves or not (guessed := guesses(stores, list(halves.inputs), stages)):
             return False
         inputs, steady = list(halves.inputs.values()), self._planned(steady_stores)

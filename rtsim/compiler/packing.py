@@ -15,10 +15,10 @@ from typing import Any
 from rtsim.compiler.graph import Sym
 from rtsim.compiler.pairing import Pairs, find_pairs
 from rtsim.compiler.rewrite import cone, map_values, roots
-from rtsim.compiler.schedule import LANES
+from rtsim.compiler.schedule import LANES, outside_branches
 
 FEWEST_NODES, MOST_NODES = 200, 30_000
-"""A smaller function has little to gain. The search takes memory in the square of the size."""
+"""Outside branches. A smaller function has little to gain. The search takes memory in the square of the size."""
 _LEAST_SAVING = 0.05
 """Of the nodes. A few pairs by chance would gain less than they lose by breaking up a stretch that repeats."""
 
@@ -26,9 +26,11 @@ _LEAST_SAVING = 0.05
 def packed(values: Any) -> Any:
     """`values`, computed in vectors where that takes fewer instructions."""
     width = 1
-    while width < LANES and FEWEST_NODES <= len(nodes := cone(values)) <= MOST_NODES:
-        pairs = find_pairs(nodes, roots(values), width)
-        if len(pairs) < _LEAST_SAVING * len(nodes):
+    while width < LANES:
+        nodes = cone(values)
+        always = outside_branches(nodes, roots(values))
+        pairs = find_pairs(nodes, always, roots(values), width) if FEWEST_NODES <= len(always) <= MOST_NODES else {}
+        if not pairs or len(pairs) < _LEAST_SAVING * len(always):
             break
         values = _Packer(pairs).rebuilt(values, nodes)
         width *= 2

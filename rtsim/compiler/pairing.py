@@ -9,12 +9,11 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from rtsim.compiler.graph import Sym
 from rtsim.compiler.primitives import INSTRUCTIONS, TRUTH_VALUED
-from rtsim.compiler.schedule import outside_branches
 
 _PACKABLE = frozenset({"add", "sub", "mul", "div", "neg", "fma", "select", *INSTRUCTIONS, *TRUTH_VALUED})
 _COMMUTATIVE = frozenset({"add", "sub", "mul", "fma"})
@@ -39,9 +38,12 @@ class Operands(NamedTuple):
 Pairs = dict[tuple[Sym, Sym], Operands]
 
 
-def find_pairs(nodes: Sequence[Sym], results: Sequence[Sym], width: int) -> Pairs:
-    """Pairs of operations of one width, of which neither needs the other. `nodes` is the cone of `results`."""
-    search = _Search(nodes, results, width)
+def find_pairs(nodes: Sequence[Sym], always: Container[int], results: Sequence[Sym], width: int) -> Pairs:
+    """Pairs of operations of one width, of which neither needs the other. `nodes` is the cone of `results`.
+
+    Only those are looked at whose ids are in `always`, and so lie outside branches.
+    """
+    search = _Search(nodes, always, results, width)
     for depth, least_gain in _PASSES:
         search.add_groups(depth, least_gain)
     return search.pairs
@@ -58,7 +60,7 @@ def _looks(nodes: Sequence[Sym]) -> list[dict[int, int]]:
         level: dict[int, int] = {}
         below = levels[-1] if depth < _LEVELS else level
         for node in nodes:
-            args = [below[arg.id] for arg in node.args]
+            args = [below.get(arg.id, 0) for arg in node.args]
             if node.op in _COMMUTATIVE:
                 args[:2] = [args[0] + args[1]]
             level[node.id] = hash((own[node.id], *args))
@@ -81,19 +83,22 @@ def _packing_cost(a: Sym, b: Sym) -> int:
 
 
 class _Search:
-    def __init__(self, nodes: Sequence[Sym], results: Sequence[Sym], width: int) -> None:
+    def __init__(self, nodes: Sequence[Sym], always: Container[int], results: Sequence[Sym], width: int) -> None:
         self.pairs: Pairs = {}
-        always = outside_branches(nodes, results)
-        self._free = {n.id: n for n in nodes if n.op in _PACKABLE and n.width == width and n.id in always}
-        self._looks, self._results = _looks(nodes), {node.id for node in results}
+        outside = [node for node in nodes if node.id in always]
+        self._free = {node.id: node for node in outside if node.op in _PACKABLE and node.width == width}
+        self._looks, self._results = _looks(outside), {node.id for node in results}
         self._users: dict[int, list[int]] = defaultdict(list)
-        self._needs: dict[int, int] = {}
-        """For each node, a bit for each id that it depends on."""
         for node in nodes:
-            needs = 1 << node.id
             for arg in node.args:
                 self._users[arg.id].append(node.id)
-                needs |= self._needs[arg.id]
+        self._bits = {node.id: bit for bit, node in enumerate(outside)}
+        self._needs: dict[int, int] = {}
+        """For each node, the bit of each that it depends on."""
+        for node in outside:
+            needs = 1 << self._bits[node.id]
+            for arg in node.args:
+                needs |= self._needs.get(arg.id, 0)
             self._needs[node.id] = needs
         self._paired: set[int] = set()
 
@@ -124,7 +129,7 @@ class _Search:
     def _can_pair(self, a: Sym, b: Sym) -> bool:
         if a.id not in self._free or b.id not in self._free or self._looks[0][a.id] != self._looks[0][b.id]:
             return False
-        return not self._needs[max(a.id, b.id)] >> min(a.id, b.id) & 1
+        return not self._needs[max(a.id, b.id)] >> self._bits[min(a.id, b.id)] & 1
 
     def _likeness(self, a: Sym, b: Sym) -> int:
         if a is b or (a, b) in self.pairs:

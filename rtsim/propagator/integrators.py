@@ -35,10 +35,11 @@ _ERRORS = np.array([71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 /
 
 @kernel
 def _vectors(mem: int, plan: Plan) -> tuple[Floats, Floats, Floats, Floats]:
-    """The continuous state, its derivative, and two rows of scratch."""
+    """The continuous state, its derivative, and two aligned rows of scratch."""
     n = plan.state_size
     x, rate = view(mem + 8 * plan.state_slot, n, np.float64), view(mem + 8 * plan.rate_slot, n, np.float64)
-    return x, rate, view(mem + 8 * plan.work_slot, n, np.float64), view(mem + 8 * (plan.work_slot + n), n, np.float64)
+    work = mem + 8 * plan.work_slot
+    return x, rate, view(work, n, np.float64), view(work + 8 * k.ALIGNED * n, n, np.float64)
 
 
 @kernel

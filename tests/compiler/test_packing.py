@@ -59,16 +59,17 @@ def test_packed_limbs_give_the_same_bits(seed, monkeypatch):
     assert results(stores) == packed
 
 
+def swing(x, length):
+    for i in range(40):
+        x = (x * (length + i) + 1) / (x * x + 2)
+    return x
+
+
 def divisions(stores):
     return re.findall(r"fdiv (double|<\d)", emit_module({"f": stores}, True))
 
 
 def test_four_like_limbs_fill_a_vector_and_a_chain_stays_as_it_is():
-    def swing(x, length):
-        for i in range(40):
-            x = (x * (length + i) + 1) / (x * x + 2)
-        return x
-
     x = load_array(Graph(), 0, 4)
     assert divisions([Store(4 + i, swing(x[i], 0.3 + i / 7)) for i in range(4)]) == ["<4"] * 40
     assert divisions([Store(4, swing(swing(x[0], 0.3), 0.4))]) == ["double"] * 80
@@ -82,3 +83,19 @@ def test_a_large_program_is_emitted_once_and_any_change_is_seen(tmp_path, monkey
         functions = {"f": stores + change}
         assert remembered.module_text(functions, True, 1, {}, {}) == emit_module(functions, True)
     assert len(list(tmp_path.glob("*.ll"))) == len(changes)
+
+
+def test_a_branch_is_kept_where_vectors_would_tangle_it():
+    """One chain feeds a branch, and its twin starts from another result of the same branch."""
+    x, y, z = load_array(Graph(), 0, 3)
+    before, after = swing(x, 0.3), swing(guarded(np.log(y), 0.0, z > 0), 0.4)
+    text = emit_module({"f": [Store(3, guarded(np.exp(before), 0.0, z > 0)), Store(4, after)]}, True)
+    assert "br i1" in text
+
+
+def test_work_in_branches_does_not_count_towards_the_most_nodes(monkeypatch):
+    monkeypatch.setattr(packing, "MOST_NODES", 600)
+    x = load_array(Graph(), 0, 5)
+    stores = [Store(5 + i, swing(x[i], 0.3 + i / 7)) for i in range(2)]
+    stores += [Store(5 + i, guarded(swing(x[i], 0.3 + i / 7), 0.0, x[0] > 0)) for i in range(2, 5)]
+    assert divisions(stores).count("<2") == 40

@@ -137,12 +137,13 @@ class LoweredProgram:
         inside = [leaf for leaf, placement in self.placements.of.items() if placement.where != "beside"]
         states = [PortRef("state", leaf, port) for leaf in inside for port in leaf.members.states.values()]
         moving = [found for found in states if found.port.name in found.leaf.members.continuous]
-        plan.state_slot = layout.size
+        plan.state_slot = layout.align()
         for found in sorted(moving, key=lambda found: not found.port.position):
             region = layout.place(found.key, found, values[found.key])
             if found.port.position:
                 plan.position_count += region.form.size
         plan.state_size = size = layout.size - int(plan.state_slot)
+        layout.align()
         plan.rate_slot = layout.reserve(size)
         for found in states:
             if found.port.abstract:
@@ -152,6 +153,7 @@ class LoweredProgram:
                 layout.place(found.key, found, values[found.key])
         for task in self.tasks:
             task.place_results()
+        layout.align()
         plan.work_slot = layout.reserve(k.WORK_ROWS * size)
 
     def _actions(self) -> Iterator[tuple[Leaf, Action]]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rtsim.propagator.machine import HEADER, SAVED_FIELDS, Floats
+from rtsim.propagator.machine import ALIGNED, HEADER, SAVED_FIELDS, Floats
 from rtsim.systems.flat.flatten import PortRef
 from rtsim.systems.flat.resolved import ModelPort
 
@@ -97,6 +97,11 @@ class Layout:
     def reserve(self, count: int) -> int:
         self.size += count
         return self.size - count
+
+    def align(self) -> int:
+        """Skip to the next slot at which a vector starts, and return it."""
+        self.size += -self.size % ALIGNED
+        return self.size
 
     def hold(self, values: Any, dtype: type = np.float64) -> int:
         """Slots that start with these values."""

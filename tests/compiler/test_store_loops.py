@@ -6,23 +6,23 @@ import pytest
 from rtsim.compiler import Graph, Store, compile_functions, guarded, load_array
 from rtsim.compiler.graph import unshared
 from rtsim.compiler.schedule import Branch, schedule
-from rtsim.compiler.sweeps import find_sweeps
+from rtsim.compiler.store_loops import find_loops
 
 
 def relaxing(x):
     """Two runs of like values, some with guarded terms, and between them one that is not like the others."""
-    rates = [element * (-2.0 if i < len(x) - 9 else -3.0) + 0.5 for i, element in enumerate(x)]
+    rates = [element * (-2.0 if i < len(x) - 33 else -3.0) + 0.5 for i, element in enumerate(x)]
     rates[1] += guarded(x[2] * x[3], 0.0, x[0] > 0)
     rates[2] = rates[2] + guarded(x[4], 0.0, x[0] > 0, x[1] > 0) + guarded(1.5, 0.0, x[0] > 0, x[1] <= 0)
-    rates[-9] += guarded(x[5], 1.0, x[0] > 0)
+    rates[-33] += guarded(x[5], 1.0, x[0] > 0)
     return rates
 
 
 @pytest.mark.parametrize("lanes", [1, 4])
-@pytest.mark.parametrize("count", [17, 36])
+@pytest.mark.parametrize("count", [65, 76])
 def test_loops_give_what_floats_give_and_stay_in_their_slots(count, lanes):
     stores = [Store(count + 1 + i, rate) for i, rate in enumerate(relaxing(load_array(Graph(), 0, count)))]
-    assert [len(sweep.slots) for sweep in find_sweeps(stores)[0]] == [count - 9, 8]
+    assert [len(loop.slots) for loop in find_loops(stores)[0]] == [count - 33, 32]
     code = compile_functions({"f": stores}, lanes=lanes)
     for mem in np.random.default_rng(0).uniform(-1, 1, (12, 2 * count + 2, lanes)):
         expected = mem.copy()
@@ -31,9 +31,9 @@ def test_loops_give_what_floats_give_and_stay_in_their_slots(count, lanes):
         assert mem == pytest.approx(expected, abs=1e-14)
 
 
-def test_slots_that_the_function_reads_are_not_swept():
-    stores = [Store(1 + i, x * 2.0 + 1.0) for i, x in enumerate(load_array(Graph(), 0, 20))]
-    assert not find_sweeps(stores)[0]
+def test_slots_that_the_function_reads_are_not_in_a_loop():
+    stores = [Store(1 + i, x * 2.0 + 1.0) for i, x in enumerate(load_array(Graph(), 0, 40))]
+    assert not find_loops(stores)[0]
 
 
 def test_unshared_work_stays_in_each_branch():
