@@ -19,6 +19,7 @@ from rtsim.executive import state as tick_state
 from rtsim.executive.settings import ExecutiveSettings
 from rtsim.executive.state import NEVER, AnnouncedState, QueuedOperation, TickState, first_of
 from rtsim.native import queue
+from rtsim.native.ordering import fence_from_python
 from rtsim.native.record import Bytes, Words, record_in
 from rtsim.telemetry.names import TIMING_SIGNALS
 from rtsim.telemetry.ring import Ring
@@ -98,6 +99,7 @@ class TickHandle:
         self.timing_signals = tuple(replace(s, column=first_column + k) for k, s in enumerate(TIMING_SIGNALS))
         self._state, self._flags, self._ring, self._pack = state, state.flags, ring, pack
         self._core, self._pace, self._agenda = first_of(state.core), first_of(state.pace), first_of(state.agenda)
+        fence_from_python()  # so that it is loaded before the fork
 
     # What the tick is doing.
 
@@ -120,8 +122,10 @@ class TickHandle:
 
     @property
     def fault(self) -> int:
-        """The cause of the latched fault, or NO_FAULT."""
-        return self._core.fault
+        """The cause of the latched fault, or NO_FAULT. A fault's details are whole by the time that this shows it."""
+        if cause := self._core.fault:
+            fence_from_python()
+        return cause
 
     @property
     def fault_tick(self) -> int:
@@ -262,7 +266,9 @@ class TickHandle:
             if wanted and not flags[tick_state.CHECKPOINT]:
                 flags[tick_state.CHECKPOINT] = tick_state.WANTED
             return None
+        fence_from_python()
         taken = self._pack(self._state.checkpoint.view(np.uint8))
+        fence_from_python()
         flags[tick_state.CHECKPOINT] = 0
         return taken
 

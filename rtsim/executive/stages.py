@@ -12,6 +12,7 @@ from rtsim.devices.runtime import step as devices
 from rtsim.devices.transports.pipe import UNPLUG
 from rtsim.executive.profile import ACT, INTEGRATE, OBSERVE, RECEIVE, ROW, SEND, lap
 from rtsim.executive.state import MODEL, NO_FAULT, Core
+from rtsim.native.intrinsics import fence
 from rtsim.native.kernel import kernel
 from rtsim.native.record import Words
 from rtsim.propagator import step as models
@@ -46,7 +47,9 @@ def _set_armed(core: Core, mem: Floats, armed: bool) -> None:
 def _latch(core: Core, cause: int, value: float) -> None:
     """Latch a fault, unless one is latched already: the first cause is kept."""
     if not core.fault:
-        core.fault_tick, core.fault_value, core.fault = core.tick, value, cause
+        core.fault_tick, core.fault_value = core.tick, value
+        fence()  # another thread that sees the cause goes on to read these, and a model's text
+        core.fault = cause
 
 
 @kernel

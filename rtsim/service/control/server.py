@@ -18,6 +18,7 @@ import numpy as np
 
 from rtsim.executive.scheduling.waiting import wait_readable
 from rtsim.native import queue
+from rtsim.native.ordering import fence_from_python
 from rtsim.native.record import record_in
 from rtsim.service.control.address import Listener
 from rtsim.service.control.intake import local, state
@@ -85,6 +86,7 @@ class ControlServer:
         os.eventfd_read(self.thread.notify)
         self._intake.flags[state.ROUND] += 1
         slots = self._slots.copy()  # before the queue, so that a client seen to be finished has nothing left in it
+        fence_from_python()
 
         lines: dict[tuple[int, int], list[bytes]] = defaultdict(list)
         remote_messages = []

@@ -21,6 +21,7 @@ from rtsim.executive.scheduling.waiting import wait_readable
 from rtsim.native import libc, queue
 from rtsim.native.intrinsics import address_of, load_acquire
 from rtsim.native.kernel import kernel
+from rtsim.native.ordering import fence_from_python
 from rtsim.native.record import Words, record_in, records_in
 from rtsim.service.control.intake import local, remote, state
 from rtsim.service.control.intake.state import (
@@ -135,6 +136,7 @@ def compile_intake() -> None:
     cast(Any, run).compile((numba.typeof(example),))
     local.send(example.clients, example.locks, 0, 1, 0, 0)
     local.hang_up(example.clients, example.locks, 0, 1)
+    fence_from_python()
 
 
 class IntakeThread:
@@ -183,6 +185,7 @@ class IntakeThread:
 
     def close(self) -> None:
         """End the thread, once it has sent the remote replies that wait, and close its descriptors."""
+        fence_from_python()
         self._intake.flags[state.QUIT] = 1
         self.wake()
         self._thread.join()
