@@ -28,14 +28,18 @@ def test_branches_that_only_some_lanes_take(seed):
     assert_each_lane_is_as_alone([Store(3 + i, value) for i, value in enumerate(results)], 20, (2, 4, 8)[seed % 3])
 
 
-def test_every_kind_of_operation():
+def every_kind_of_operation():
     graph = Graph()
     x, y, z = load_array(graph, 0, 3)
     values = [np.sin(9 * x), np.cos(y), np.arctan2(x, y), np.sqrt(abs(z)), np.floor(5 * x), np.copysign(x, y), -x / y]
     values += [uniform(x, y), graph.gather(0, 3, 4 * z), LookupTable([3, 1, 4])[4 * x], apply("bitxor", 99 * x, 50 * y)]
     values += [np.where((x < y) & ~(z > 0), x, 2.0), x > z, 7.0, y]
     stores = [Store(8 + i, value) for i, value in enumerate(values)]
-    assert_each_lane_is_as_alone([*stores, Store(0, x + y), Store(3, z, 6 * y, 5)], 30, 4)
+    return [*stores, Store(0, x + y), Store(3, z, 6 * y, 5)]
+
+
+def test_every_kind_of_operation():
+    assert_each_lane_is_as_alone(every_kind_of_operation(), 30, 4)
 
 
 def test_a_stretch_that_repeats():

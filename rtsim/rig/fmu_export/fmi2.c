@@ -87,7 +87,8 @@ EXPORT Instance *fmi2Instantiate(const char *name, int type, const char *guid, c
     } else if (!guid || strcmp(guid, GUID)) {
         problem = "the GUID is not " GUID ", so the description is that of another FMU";
     } else if (!processor_fits()) {
-        problem = "this FMU needs a processor with AVX2 and FMA; export the rig again on this PC";
+        problem = NEEDS_X86_64_V3 ? "this FMU needs a processor with AVX2 and FMA; export the rig again on this PC"
+                                  : "this FMU needs a processor with FMA; export the rig again on this PC";
     } else {
         Instance *instance = malloc(sizeof *instance + strlen(name) + 1);
         if (instance) {

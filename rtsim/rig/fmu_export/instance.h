@@ -106,9 +106,10 @@ static uint64_t checksum_of(const SavedState *saved) {
 
 /* Whether the processor has what the rig's code was compiled for. This file's own code runs on any. */
 static int processor_fits(void) {
-    if (!NEEDS_X86_64_V3) return 1;
-    const unsigned basic = bit_FMA | bit_MOVBE | bit_OSXSAVE | bit_AVX, extended = bit_BMI | bit_AVX2 | bit_BMI2;
+    if (!NEEDS_FMA) return 1;
+    const unsigned basic = bit_FMA | bit_OSXSAVE | bit_AVX, extended = bit_BMI | bit_AVX2 | bit_BMI2;
     unsigned a, b, c, d;
     if (!__get_cpuid(1, &a, &b, &c, &d) || (c & basic) != basic) return 0;
-    return __get_cpuid_count(7, 0, &a, &b, &c, &d) && (b & extended) == extended;
+    if (!NEEDS_X86_64_V3) return 1;
+    return (c & bit_MOVBE) && __get_cpuid_count(7, 0, &a, &b, &c, &d) && (b & extended) == extended;
 }

@@ -34,16 +34,21 @@ def compile_objects(code: MachineCode, kernels: Mapping[str, CFunction]) -> list
     return [traced, *(_compile(kernel.bitcode(symbol), [symbol]) for symbol, kernel in kernels.items())]
 
 
+def _has_x86_64_v3() -> bool:
+    """Whether this processor has both AVX2 and fused multiply-adds. Some have only the second."""
+    return has_fma() and "+avx2" in processor()[2].split(",")
+
+
 def _compile(source: str | bytes, symbols: Sequence[str]) -> bytes:
     """An object file of LLVM IR or bitcode, with only what the functions in `symbols` need."""
     # Fused multiply-adds round differently, so the FMU uses them exactly if a Simulator on this PC does.
-    triple, level = processor()[0], "x86-64-v3" if has_fma() else "x86-64"
+    triple, level = processor()[0], ("x86-64-v3" if _has_x86_64_v3() else "x86-64", "+fma" if has_fma() else "")
     entry = cache.digest(source, repr((symbols, llvm.llvm_version_info, triple, level))) + ".fmu.o"
     if (object_code := cache.load(entry)) is None:
         progress.report(_COMPILING)
         module = llvm.parse_assembly(source) if isinstance(source, str) else llvm.parse_bitcode(source)
         module.triple = triple
-        machine = llvm.Target.from_triple(triple).create_target_machine(level, opt=2, reloc="pic", codemodel="small")
+        machine = llvm.Target.from_triple(triple).create_target_machine(*level, opt=2, reloc="pic", codemodel="small")
         _keep_only(module, symbols, machine)
         object_code = machine.emit_object(module)
         cache.save(entry, object_code)
@@ -76,7 +81,8 @@ def link(zig: Path, objects: Sequence[bytes], rig_header: str, guid: str) -> byt
             *(
                 "-I.",
                 f'-DGUID="{guid}"',
-                f"-DNEEDS_X86_64_V3={int(has_fma())}",
+                f"-DNEEDS_FMA={int(has_fma())}",
+                f"-DNEEDS_X86_64_V3={int(_has_x86_64_v3())}",
                 str(Path(__file__).with_name("fmi2.c")),
             ),
             *(f"{number}.o" for number in range(len(objects))),
