@@ -223,6 +223,17 @@ def test_the_doctor_reads_a_poorly_set_up_pc(tmp_path):
         assert expected in advice
 
 
+@pytest.mark.parametrize(
+    ("file", "advice"),
+    [("etc/default/grub", "update-grub"), ("boot/firmware/cmdline.txt", "cmdline.txt"), ("other", "boot loader")],
+)
+def test_the_doctor_isolates_a_core_by_the_boot_loader_that_the_pc_has(tmp_path, file, advice):
+    for name in [file, *(f"sys/devices/system/cpu/cpu{k}" for k in range(4))]:
+        (tmp_path / name).mkdir(parents=True)
+    ((command,),) = [each.commands for each in host_checks.check_system(tmp_path) if each.topic == "isolated cores"]
+    assert "isolcpus=3" in command and advice in command
+
+
 def test_the_doctor_fails_a_rig_whose_rate_is_out_of_reach(start, cli):
     result = cli("doctor", "real.toml", "--set", "executive.rate=1 MHz", "--seconds", "0.02", "--json")
     report = json.loads(result.stdout)

@@ -60,9 +60,14 @@ def _join_dialout() -> str:
     return f"sudo usermod -aG dialout {shlex.quote(_user())}  # then log in again"
 
 
-def _boot_option(option: str) -> str:
-    edit = f's/^GRUB_CMDLINE_LINUX="/&{option} /'
-    return f"sudo sed -i '{edit}' /etc/default/grub && sudo update-grub  # then reboot"
+def _boot_option(option: str, root: Path) -> str:
+    """How to add to the kernel's command line. Few Arm boards boot with GRUB."""
+    if (root / "boot/firmware/cmdline.txt").exists():  # a Raspberry Pi's
+        return f"sudo sed -i '1s/^/{option} /' /boot/firmware/cmdline.txt  # then reboot"
+    if (root / "etc/default/grub").exists():
+        edit = f's/^GRUB_CMDLINE_LINUX="/&{option} /'
+        return f"sudo sed -i '{edit}' /etc/default/grub && sudo update-grub  # then reboot"
+    return f"# add {option} to the kernel's command line in the boot loader's settings, then reboot"
 
 
 def check_permissions(grant: Grant) -> Iterator[Finding]:
@@ -119,7 +124,7 @@ def check_system(root: Path = Path("/")) -> Iterator[Finding]:
         yield Finding("isolated cores", ADVICE, f"none, and with only {cores} there is none to spare")
     else:
         option = " ".join(f"{name}={cores - 1}" for name in ("isolcpus", "nohz_full", "rcu_nocbs"))
-        yield Finding("isolated cores", ADVICE, "none, so the tick shares its core", (_boot_option(option),))
+        yield Finding("isolated cores", ADVICE, "none, so the tick shares its core", (_boot_option(option, root),))
 
 
 def check_port(port: FoundPort, root: Path = Path("/")) -> Iterator[Finding]:
