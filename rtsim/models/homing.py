@@ -133,7 +133,8 @@ class Homing(System):
             # The gate trips on silence and on an error. After a quick restart a search would begin unasked.
             c.fail(
                 lambda: (
-                    f"{setup.motor}: its encoder's device has restarted, and may have lost its count; home it again"
+                    f"{setup.motor}: its encoder's device has restarted or a count has jumped, so its zero may be "
+                    "lost; home it again"
                 ),
                 when=all_of([armed, restarts != c.seen_restarts, c.error == 0, c.age <= setup.longest_silence]),
             )
