@@ -43,7 +43,7 @@ def _is_term(node: Sym) -> bool:
 
 def _taken_apart(slot: int, value: Any) -> tuple[_Line | None, list[Sym]]:
     """A stored value as a line, if it is one, and the guarded terms on top of it."""
-    terms = []
+    terms: list[Sym] = []
     while type(value) is Sym and value.op == "add":
         first, second = value.args
         if second.op == "const" and first.op == "mul" and [arg.op for arg in first.args] == ["load", "const"]:

@@ -68,6 +68,13 @@ def test_limbs_over_a_step_are_the_same_with_nothing_skipped(tilt, monkeypatch):
         state = Kinematics(tree, q, rng.normal(size=tree.nv) * rng.choice([0.1, 200]))
         through, loads = compared(monkeypatch, contacts, state, (rng.normal(size=contacts.state_size) * 1e-3).tolist())
         passed, touching = passed + through, touching + loads.any(axis=1)
+        reaches = broad_phase.reaches(state, contacts.groups.on_ground)
+        for probe in contacts.probes:
+            body, X_BF = tree.anchors[probe.link]
+            position = np.array(state.position(body, X_BF.apply(probe.center)))
+            while body:
+                assert np.linalg.norm(position - state.poses[body][0]) + probe.radius <= reaches[body] + 1e-12
+                body = tree.bodies[body].parent
     assert passed and 0 < touching.min() <= touching.max() < 30
 
 

@@ -197,8 +197,8 @@ class Contacts:
     def evaluate(self, state: Kinematics, stretches: Vector) -> tuple[list[ContactForces], Vector]:
         """The contact forces, and the rates of the friction springs' stretches."""
         springs = [self._between(self._body(probe), 0) for probe in self._grounded for _ in range(2)]
-        springs += [self._between(*map(self._body, pair)) for pair in self._pairs for _ in range(3)]
-        springs += [self._between(*map(self._body, pair)) for pair in self._box_pairs for _ in range(4)]
+        for pairs, size in (self._pairs, 3), (self._box_pairs, 4):
+            springs += [self._between(self._body(a), self._body(b)) for a, b in pairs for _ in range(size)]
         relaxations = [spring.relaxation(stretch) for spring, stretch in zip(springs, stretches, strict=True)]
         floor = self.ground.height if self._grounded else -math.inf
         return add_up(state, list(self._meetings(state, stretches)), relaxations, self.ground.normal, floor)
@@ -207,6 +207,7 @@ class Contacts:
         def states(start: int, number: int, size: int) -> slice:
             return slice(start + size * number, start + size * (number + 1))
 
+        # A meeting's tests, and each of its contacts, get a number that keeps their work inside their own branch.
         ground, boxes, branches = self.ground, self.groups.boxes, count(1)
         for box, own in self.groups.on_ground.items() if self._grounded else ():
             tests = next(branches)
