@@ -34,7 +34,7 @@ def describe_parameters(rig: Rig) -> dict[str, dict[str, Any]]:
 
 def _wired_units(rig: Rig) -> dict[str, str]:
     """What the rig makes of parameters that are declared in any unit, or in either of two. "" if it does not say."""
-    units = {}
+    units: dict[str, str] = {}
     for entry in rig.assembly.entries:
         model, own = entry.model, {}
         if isinstance(model, PID):
