@@ -4,7 +4,8 @@ Two things here change how numba works:
 
 - `KernelCache` replaces numba's disk cache, which misses a change in another source file, and is made of pickles.
 - `link_into_callers` halves the time of a cold start. It is only an optimisation: where this numba lacks what it
-  overrides, kernels are compiled wholly in numba's own way, and those that Python calls are not cached.
+  overrides, kernels are compiled in numba's own way, without `numba_pipeline` too, and those that Python calls are
+  not cached.
 """
 
 from __future__ import annotations

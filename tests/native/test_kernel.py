@@ -24,9 +24,9 @@ print(outer(1), len(outer.stats.cache_hits))
 HELPER = "from rtsim.native.kernel import kernel\nOFFSET = {}\n@kernel\ndef inner(x):\n    return x * {}\n"
 
 
-def run_user(folder, offset, factor, cache, **variables):
+def run_user(folder, offset, factor, cache, helper=HELPER, **variables):
     (folder / "user.py").write_text(USER)
-    (folder / "helper.py").write_text(HELPER.format(offset, factor))
+    (folder / "helper.py").write_text(helper.format(offset, factor))
     environment = {**os.environ, "RTSIM_CACHE": str(cache), **variables}
     return subprocess.run(
         [sys.executable, "-B", "user.py"], cwd=folder, env=environment, capture_output=True, text=True
@@ -39,6 +39,12 @@ def test_the_cache_is_used_and_follows_changes_in_another_file_or_of_processor(t
     assert printed == ["12 0", "12 1", "13 0", "23 0"]
     on_another_processor = run_user(tmp_path, 10, 2, tmp_path / "cache", NUMBA_CPU_NAME="generic")
     assert on_another_processor.stdout.strip() == "12 0"
+
+
+def test_a_kernel_whose_callee_needs_numbas_runtime_runs_from_the_cache(tmp_path):
+    helper = "import numba\nOFFSET = {}\n@numba.njit(_nrt=True)\ndef inner(x):\n    return sum([{}] * x)\n"
+    printed = [run_user(tmp_path, 10, 2, tmp_path / "cache", helper).stdout.strip() for _ in range(2)]
+    assert printed == ["12 0", "12 1"]
 
 
 def test_without_a_writable_cache_it_runs_and_says_so_once(tmp_path):

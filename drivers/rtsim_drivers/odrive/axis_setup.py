@@ -156,7 +156,7 @@ class AxisSetup:
     def _keep(self, path: str, value: float, follows: int, bound: float) -> settings.KeptSetting:
         """Write a setting, check it, and have the codec keep it."""
         found = self._write(path, f"{value:.6f}".rstrip("0").rstrip("."))
-        if not settings.same_value(found, value):
+        if not settings.same_value.py_func(found, value):  # type: ignore[attr-defined]
             raise self._device.failure(
                 f"{self._name}.{path} reads {found:g} after {value:g} was written; update the firmware"
             )
