@@ -108,7 +108,9 @@ def test_an_arms_payload_and_friction_are_found_with_one_compilation(monkeypatch
     logged, compiled, compile_functions = record(real, 3.6), [], rtsim.propagator.build.compile_functions
     real.change({"body": {"gripper": {"mass": 0.5}}, "joint": {name: {"friction": 0} for name in friction}})
     monkeypatch.setattr(
-        rtsim.propagator.build, "compile_functions", lambda x: compiled.append(x) or compile_functions(x)
+        rtsim.propagator.build,
+        "compile_functions",
+        lambda x, **keys: compiled.append(x) or compile_functions(x, **keys),
     )
     found = fit(
         logged, real, ["body.gripper.mass", "joint.*.friction"], "encoder.*.position", stretch=0.3, max_stretches=8
