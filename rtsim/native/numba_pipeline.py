@@ -29,6 +29,7 @@ from numba.core import (
     typing,
     untyped_passes,
 )
+from numba.core.types import misc
 
 from rtsim.support.frames import call_with_room
 
@@ -122,7 +123,7 @@ class _Passes(compiler_machinery.PassManager):  # type: ignore[misc]
     def _runPass(self, index: int, step: Any, state: Any) -> None:
         # These rewrite expressions that allocate, and `record[name]`.
         if isinstance(step, typed_passes.NopythonRewrites) and not any(
-            isinstance(each, types.StringLiteral) for each in state.typemap.values()
+            isinstance(each, misc.StringLiteral) for each in state.typemap.values()
         ):
             return
         step.analysis = self._analysis
