@@ -22,6 +22,9 @@ from rtsim.compiler.stores import Store
 from rtsim.support import cache, progress
 
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+# Code reaches its constants by 32-bit offsets, so llvmlite's memory manager loads each module into one block. That
+# block must have a writable page, for the addresses of the C library's functions, and this variable brings one.
+_WRITABLE_PAGE = "\n@writable = global i64 0"
 
 
 @functools.cache
@@ -51,7 +54,7 @@ class MachineCode:
     def __init__(self, object_code: bytes, names: Sequence[str], source: str) -> None:
         self.source = source
         """The LLVM IR that it was compiled from."""
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine(), use_lmm=True)
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(object_code))
         self._engine.finalize_object()
         self._addresses = {name: int(self._engine.get_function_address(_symbol(i))) for i, name in enumerate(names)}
@@ -106,11 +109,11 @@ def compile_for_batch(
 
 def compile_module(text: str, names: Sequence[str]) -> MachineCode:
     """Compile LLVM IR whose functions `traced0`, `traced1` and so on are to have these names."""
-    entry = cache.digest(text, repr(llvm.llvm_version_info), *processor()) + ".o"
+    entry = cache.digest(text, _WRITABLE_PAGE, repr(llvm.llvm_version_info), *processor()) + ".o"
     object_code = cache.load(entry)
     if object_code is None:
         progress.report("compiling the models")
-        module = llvm.parse_assembly(text)
+        module = llvm.parse_assembly(text + _WRITABLE_PAGE)
         module.triple = processor()[0]
         module.verify()
         object_code = _target_machine().emit_object(module)
