@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from types import ModuleType
 
+from rtsim.compiler import machine_code
 from rtsim.params.errors import ConfigError, require
 from rtsim.support.extras import install_command
 
@@ -13,7 +14,13 @@ CHECKED = (4, 2)
 
 
 def require_mujoco(purpose: str) -> ModuleType:
-    """Import MuJoCo. It raises ConfigError if that is missing or too old."""
+    """Import MuJoCo. It raises ConfigError if that is missing or too old, or this processor cannot run it."""
+    triple, _, features = machine_code.processor()
+    if triple.startswith("x86_64") and "+avx" not in features.split(","):  # the import would kill the process
+        raise ConfigError(
+            f"{purpose} needs MuJoCo, which needs a processor with AVX, and this one has none; "
+            'describe the robot in URDF and use engine = "traced", or use another PC'
+        )
     mujoco = require("mujoco", "mujoco", purpose)
     if series_of(mujoco) < CHECKED:
         raise ConfigError(f"MuJoCo {mujoco.__version__} is too old for {purpose}; {install_advice()}")

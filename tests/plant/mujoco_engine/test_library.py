@@ -8,6 +8,7 @@ import mujoco
 import pytest
 
 import rtsim
+from rtsim.compiler import machine_code
 from rtsim.formats.mjcf.version import CHECKED
 from rtsim.plant.mujoco_engine import library
 from tests.plant.mujoco_engine.rigs import free, load
@@ -26,6 +27,13 @@ def test_a_library_whose_errors_cannot_be_caught_is_refused_at_load(tmp_path, mo
 def test_an_older_release_is_refused(tmp_path, monkeypatch, text, engine):
     monkeypatch.setattr(mujoco, "__version__", "3.10.0")
     with pytest.raises(rtsim.ConfigError, match=f"MuJoCo 3.10.0 is too old .*{ADVICE}"):
+        load(tmp_path, text, engine, a_xml="<mujoco/>")
+
+
+@pytest.mark.parametrize(("text", "engine"), [(BOX, "mujoco"), ('[plant]\ndescription = "a.xml"', "traced")])
+def test_a_processor_that_the_library_would_crash_on_is_refused(tmp_path, monkeypatch, text, engine):
+    monkeypatch.setattr(machine_code, "processor", lambda: ("x86_64-unknown-linux-gnu", "nehalem", "+sse4.2,-avx"))
+    with pytest.raises(rtsim.ConfigError, match="needs a processor with AVX"):
         load(tmp_path, text, engine, a_xml="<mujoco/>")
 
 
