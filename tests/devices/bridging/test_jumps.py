@@ -55,6 +55,27 @@ def test_ordinary_readings_are_no_jump(positions):
     assert not jumps(TIMES, positions)
 
 
+def slow_sensor(start):
+    """It is updated at every fourth sample and flickers by a count. Its joint moves 1.5 rad, at up to 300 rad/s^2."""
+    updates = np.arange(len(TIMES)) // 4
+    return 7 - 0.75 * np.cos(np.clip(20 * (0.02 * updates - start), 0, math.pi)) + 0.0015 * (updates % 3 == 0)
+
+
+@pytest.mark.parametrize("start", [0.5, 0.505, 0.51, 0.515])
+def test_a_brisk_start_on_a_sensor_that_is_slower_than_its_link_is_no_jump(start):
+    assert not jumps(TIMES, slow_sensor(start))
+
+
+def test_a_slow_sensor_that_loses_its_count_is_found_by_its_next_update():
+    (found,) = jumps(TIMES, slow_sensor(0.5) - 0.15 * (TIMES > 1.5))
+    assert 1.5 < found < 1.535
+
+
+def test_a_quick_sensor_that_has_come_to_rest_is_not_taken_for_a_slow_one():
+    positions = np.round(5 + 2 * np.tanh(20 * (TIMES - 0.5)), 3) - 0.1 * (TIMES > 1.5)
+    assert jumps(TIMES, positions) == [TIMES[TIMES > 1.5][1]]
+
+
 def test_whole_turns_of_a_signal_that_wraps_do_not_matter():
     assert not jumps(TIMES, np.where(TIMES < 1, 1 + 6 * math.tau, 1), period=2 * math.tau)
 
