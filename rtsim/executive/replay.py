@@ -18,7 +18,7 @@ from rtsim.devices.runtime.device_set import Bank
 from rtsim.executive import profile, stages
 from rtsim.executive.checkpoint import Motors, new_core, restore_checkpoint
 from rtsim.executive.state import Core, first_of
-from rtsim.models.zero import Zero
+from rtsim.models.zero import Zero, ZeroWatch
 from rtsim.native import queue
 from rtsim.native.intrinsics import address_of, copy_bytes
 from rtsim.native.journal import APPLIED, CHECKPOINTED, FIRST_OF_EXECUTIVE, FIRST_OF_TASKS, IDLE, TICK
@@ -52,6 +52,8 @@ def _named_slots(program: Program) -> dict[str, tuple[int, int]]:
             reading = f"{system.setup.encoder}.position"
             for key in program.regions.keys() & {name, reading, f"{reading}.value"}:
                 slots[f"set {key}"] = program.regions[key].slot, 1
+        elif isinstance(system, ZeroWatch):  # and the restarts that this has seen
+            slots[f"set {name}"] = region.slot, 1
     for name, (scale, offset) in program.fault_slots.items():
         signal = program.signals[name]
         starts = {"slot": scale, "offset": offset, "row": program.row.start + signal.column}

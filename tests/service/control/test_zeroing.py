@@ -206,6 +206,18 @@ def test_with_no_homing_a_zero_is_not_trusted_after_a_restart_until_it_is_set_ag
     assert goals(bench) and bench.daemon.session.fault is None and replays(bench)[0]
 
 
+def test_a_zero_that_is_set_in_the_same_pause_as_a_restart_replays(start):
+    bench = start(0.0)
+    assert bench._ask("zero", encoder="a")["ok"] and bench._ask("pause")["ok"]
+    bench.reboot(0.2)
+    bench.wait(2.0)
+    assert bench._ask("zero", encoder="a")["ok"] and bench._ask("start")["ok"]
+    bench.wait(0.01)
+    assert bench._ask("arm")["ok"]
+    bench.wait(0.05)
+    assert goals(bench) and replays(bench)[0]
+
+
 @pytest.mark.parametrize("is_zeroed", [False, True])
 def test_a_restart_that_is_too_quick_for_the_timeout_trips_on_the_zero_if_one_was_set(start, is_zeroed):
     bench = start(0.0, rig=Rig(**vars(SERVO) | {"driver": "dynamixel", "limits": {}}))
