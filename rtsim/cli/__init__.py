@@ -11,10 +11,11 @@ import logging
 import os
 import signal
 import sys
-from typing import NoReturn
+import warnings
+from typing import Any, NoReturn
 
 from rtsim.cli.interrupts import keep_interrupts
-from rtsim.params.errors import ConfigError, suggest
+from rtsim.params.errors import ConfigError, RigWarning, suggest
 from rtsim.support.frames import call_with_room
 from rtsim.version import __version__
 
@@ -61,6 +62,7 @@ NEED_LINUX = (
     "demo", "run", "daemon", "doctor", "service", "compile", "export", "replay", "devices", "probe", "commission",
 )  # fmt: skip
 """They run the tick, compile it for Linux or look at serial ports. Elsewhere their modules are never imported."""
+_as_python_warns = warnings.formatwarning
 
 
 def _usage() -> str:
@@ -92,9 +94,17 @@ def _dispatch(arguments: list[str]) -> None:
         importlib.import_module(f"rtsim.cli.{name}").app(args=arguments[1:], prog_name=f"rtsim {name}")
 
 
+def _format_warning(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> str:
+    """A rig's warning names its own place, so the line of rtsim that loaded the rig is left out."""
+    if issubclass(category, RigWarning):
+        return f"warning: {message}\n"
+    return _as_python_warns(message, category, *place, **more)
+
+
 def main(arguments: list[str] | None = None) -> NoReturn:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("rtsim").setLevel(logging.INFO)
+    warnings.formatwarning = _format_warning
     keep_interrupts()
     try:
         call_with_room(_dispatch, sys.argv[1:] if arguments is None else arguments)

@@ -67,6 +67,12 @@ def test_a_damaged_bundle_is_refused_and_another_file_is_never_replaced(cli, wri
     assert (tmp_path / "rig.toml").read_text() == SIMULATED
 
 
+def test_compile_words_a_warning_as_other_commands_do(cli, write):
+    made = cli("compile", write(SIMULATED), "--set", "body.bob.inertia=[1, 0.01, 0.01]")
+    assert made.returncode == 0 and "triangle" in made.stderr
+    assert "warning: " in made.stderr and "RigWarning" not in made.stderr
+
+
 def test_a_snapshot_of_a_xacro_robot_needs_neither_its_files_nor_trust(load, tmp_path):
     (tmp_path / "heavy.urdf.xacro").write_text(XACRO)
     rig = load(SIMULATED, f"plant.description={tmp_path / 'heavy.urdf.xacro'}")
