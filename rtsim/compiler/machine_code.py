@@ -77,31 +77,23 @@ def _symbol(number: int) -> str:
 
 
 def compile_functions(
-    functions: Mapping[str, Sequence[Store]], lanes: int = 1, stages: Mapping[str, Stages] | None = None
+    functions: Mapping[str, Sequence[Store]], stages: Mapping[str, Stages] | None = None
 ) -> MachineCode:
-    """With `lanes`, a power of two, each function works on so many runs at once: its `mem` is (slots, lanes).
-
-    Each lane gets the same bits as it would alone. It raises NotInLanes for functions that cannot run so.
-    `stages` names a function that RK4 calls as its derivative, which may then take more slots of memory.
-    """
+    """`stages` names a function that RK4 calls as its derivative, which may then take more slots of memory."""
     symbols = {name: _symbol(number) for number, name in enumerate(functions)}
-    text = module_text(
-        {symbols[name]: stores for name, stores in functions.items()},
-        has_fma(),
-        lanes,
-        {symbols[name]: each for name, each in (stages or {}).items()},
-        {},
-    )
+    renamed = {symbols[name]: stores for name, stores in functions.items()}
+    text = module_text(renamed, has_fma(), 1, {symbols[name]: each for name, each in (stages or {}).items()}, {})
     return compile_module(text, list(functions))
 
 
 def compile_for_batch(
     functions: Mapping[str, Sequence[Store]], lanes: int, header: int, shared: int, unread: Mapping[str, Container[int]]
 ) -> MachineCode:
-    """As `compile_functions` with `lanes`, for a `mem` that starts with `header` words which have no lanes.
+    """Functions that work on several runs at once, and give each the bits that it would get alone.
 
-    Each function first gives the slot `shared`, in every lane, the value of the header's word of that number.
-    A function computes nothing for its `unread` slots.
+    `mem` is `header` words, and then each slot `lanes` times over, a power of two. Each function first gives the slot
+    `shared`, in every lane, the value of the header's word of that number. It computes nothing for its `unread` slots.
+    Raises NotInLanes for functions that cannot run so.
     """
     entries = [define_entry(_symbol(number), name, lanes, header, shared) for number, name in enumerate(functions)]
     return compile_module("\n".join([module_text(functions, has_fma(), lanes, {}, unread), *entries]), list(functions))

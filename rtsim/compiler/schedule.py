@@ -11,6 +11,7 @@ from rtsim.compiler.graph import Sym
 from rtsim.compiler.rewrite import LEAVES, cone, roots
 
 LANES = 4
+"""The doubles in a 256-bit register."""
 TRIGONOMETRIC = ("sin", "cos")
 _NEVER_SKIPPED = frozenset({*TRIGONOMETRIC, "call", "product", "row"})
 """These stay out of branches: they are batched, or are foreign code, or share a stretch of scratch."""

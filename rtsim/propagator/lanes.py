@@ -14,6 +14,7 @@ import numpy as np
 
 from rtsim.compiler import NotInLanes
 from rtsim.compiler.machine_code import compile_for_batch
+from rtsim.compiler.schedule import LANES as LANES
 from rtsim.native.intrinsics import view
 from rtsim.native.kernel import CFunction
 from rtsim.native.record import array, record, record_at, record_in, size_of
@@ -25,9 +26,6 @@ from rtsim.propagator.program import Program
 from rtsim.propagator.simulator import STRETCH, Recording, recorded_columns
 from rtsim.systems.context import SimulationFault
 
-LANES = 4
-"""The doubles in a 256-bit register."""
-_LINE = 8  # words in a cache line
 _LATCHES = (k.VALUES + k.MOST_VALUES - k.STATUS) * LANES  # the words of all lanes' latched stops or faults
 
 Calls = list[tuple[int, int, int]]
@@ -45,7 +43,7 @@ class BatchHeader:
     latches: Floats = array(np.float64, _LATCHES)  # scratch for `_raw_row`
 
 
-_FIRST = -(-size_of(BatchHeader) // (8 * _LINE)) * _LINE
+_FIRST = -(-size_of(BatchHeader) // (8 * LANES)) * LANES
 """The word of a batch's `mem` at which the lanes start."""
 
 
@@ -109,8 +107,7 @@ class _Batch:
 
     def __init__(self, plans: _Plans, starts: Sequence[Floats]) -> None:
         wide, own = record_in(plans.batch, Plan), record_in(plans.own, Plan)
-        room = np.zeros(wide.mem_size + _LINE)
-        mem = room[-room.ctypes.data // 8 % _LINE :][: wide.mem_size]
+        mem = k.new_memory(wide.mem_size)
         mem[: k.HEADER] = starts[0][: k.HEADER]
         mem[wide.due_slot :] = starts[0][own.due_slot : own.due_slot + own.clocks.count]
         self.machine, self._header = Machine(mem, mem.view(np.int64), plans.batch), record_in(mem, BatchHeader)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from rtsim.compiler.schedule import LANES
 from rtsim.native.intrinsics import view
 from rtsim.native.kernel import kernel
 from rtsim.native.record import Floats as Floats
@@ -35,7 +36,7 @@ WORK_ROWS = 9
 """The adaptive integrator needs the first state and seven slopes, and the search for a crossing one more state."""
 RK4_HINTS_ROW = 2
 """At the start of this row RK4 tells the derivative its stage's number, and then how far the next stage reaches."""
-ALIGNED = 4
+ALIGNED = LANES
 """The slots in a vector. The integrator's rows start at multiples of it, which makes its loops a third faster."""
 TEXT_BYTES = 8192
 """The room for a latched message. A traceback of ordinary depth fits."""
@@ -188,6 +189,12 @@ SAVED_FIELDS = {
     if name not in ("rate_is_fresh", "callback", "site", "values")
 }
 """The fields that a checkpoint holds. It has the latched message as text."""
+
+
+def new_memory(size: int) -> Floats:
+    """So many slots of zeros, which start at a multiple of ALIGNED."""
+    room = np.zeros(size + ALIGNED)
+    return room[-room.ctypes.data // 8 % ALIGNED :][:size]
 
 
 def plan_of(machine: Machine) -> Plan:

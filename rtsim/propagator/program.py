@@ -119,8 +119,7 @@ class Program:
 
     def new_machine(self) -> Machine:
         """Memory for one run, with every page touched. Keep the program for as long as the machine is used."""
-        room = np.zeros(len(self._image) + k.ALIGNED)
-        mem = room[-room.ctypes.data // 8 % k.ALIGNED :][: len(self._image)]
+        mem = k.new_memory(len(self._image))
         mem[:] = self._image
         machine = Machine(mem, mem.view(np.int64), self._plan.copy())
         if self._setup.tasks or self._setup.calls or self._setup.natives:

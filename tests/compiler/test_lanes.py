@@ -7,13 +7,19 @@ import numpy as np
 import pytest
 
 from rtsim.compiler import Graph, LookupTable, NotInLanes, Store, compile_functions, load_array, uniform
+from rtsim.compiler.emit import emit_module
 from rtsim.compiler.graph import apply
-from rtsim.compiler.machine_code import has_fma
+from rtsim.compiler.machine_code import compile_module, has_fma
 from tests.compiler.test_guarded import INPUTS, tangle
 
 
+def in_lanes(stores, lanes):
+    """The function "f", for a memory of the shape (slots, lanes)."""
+    return compile_module(emit_module({"traced0": stores}, has_fma(), lanes), ["f"])
+
+
 def assert_each_lane_is_as_alone(stores, size, lanes):
-    alone, together = compile_functions({"f": stores}), compile_functions({"f": stores}, lanes)
+    alone, together = compile_functions({"f": stores}), in_lanes(stores, lanes)
     for block in np.random.default_rng(0).uniform(-1, 1, (8, size, lanes)):
         runs = block.T.copy()
         for mem in runs:
@@ -47,14 +53,14 @@ def test_a_stretch_that_repeats():
     for i, x in enumerate(load_array(Graph(), 0, 600)):
         total = np.sin(total * (1 + i / 600) + x) * x - (i + 2) / (x * x + 1)
         stores.append(Store(600 + i, total))
-    assert "%round" in compile_functions({"f": stores}, 4).source
+    assert "%round" in in_lanes(stores, 4).source
     assert_each_lane_is_as_alone(stores, 1200, 4)
 
 
 def test_foreign_code_is_refused():
     graph = Graph()
     with pytest.raises(NotInLanes):
-        compile_functions({"f": [Store(2, graph.call(0, [graph.load(1)], 1)[0])]}, 4)
+        in_lanes([Store(2, graph.call(0, [graph.load(1)], 1)[0])], 4)
 
 
 def test_a_product_is_fused_unless_it_has_another_use():

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
-from rtsim.compiler import Graph, Store, compile_functions, guarded, load_array
+from rtsim.compiler import Graph, Store, guarded, load_array
 from rtsim.compiler.graph import unshared
 from rtsim.compiler.schedule import Branch, schedule
 from rtsim.compiler.store_loops import find_loops
+from tests.compiler.test_lanes import in_lanes
 
 
 def relaxing(x):
@@ -23,7 +24,7 @@ def relaxing(x):
 def test_loops_give_what_floats_give_and_stay_in_their_slots(count, lanes):
     stores = [Store(count + 1 + i, rate) for i, rate in enumerate(relaxing(load_array(Graph(), 0, count)))]
     assert [len(loop.slots) for loop in find_loops(stores)[0]] == [count - 33, 32]
-    code = compile_functions({"f": stores}, lanes=lanes)
+    code = in_lanes(stores, lanes)
     for mem in np.random.default_rng(0).uniform(-1, 1, (12, 2 * count + 2, lanes)):
         expected = mem.copy()
         expected[count + 1 : -1] = np.transpose([relaxing(x.tolist()) for x in mem[:count].T])
