@@ -1,7 +1,8 @@
 """Jitter at 1 kHz of frames as they arrive at the far end of a pseudo-terminal, idle and under load.
 
-Jitter is how far the time from one frame to the next is from 1 ms. The load is a process that keeps a core busy, one
-that writes and syncs a file, and a Python thread that holds the GIL in the process that sends.
+Jitter is how far the time from one frame to the next is from 1 ms. Under load, a Python thread holds the GIL in the
+process that sends, and two other processes run: both spin, or one spins and one writes and syncs a file. On a virtual
+machine the writing can have the hypervisor stop every core, which no setting helps.
 
 Each is measured on the PC as it is, and then with what `rtsim doctor` advises for the kernel's tty workers, for the
 peers too. That takes root, changes settings of the whole PC, and is undone afterwards.
@@ -38,24 +39,26 @@ with open("load", "wb") as file:
         file.write(os.urandom(1 << 16) * 256)
         os.fsync(file.fileno())
 """
+LOADS = {"idle": (), "cores busy": (_BUSY, _BUSY), "disk busy": (_BUSY, _WRITING)}
 
 
 @contextlib.contextmanager
-def _load() -> Iterator[None]:
+def _load(load: str) -> Iterator[None]:
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
-        for code in (_BUSY, _WRITING):
+        for code in LOADS[load]:
             stack.callback(stack.enter_context(subprocess.Popen([sys.executable, "-c", code], cwd=folder)).kill)
         yield
 
 
-def _measure(loaded: bool, advised: bool, seconds: int, rounds: int) -> Iterator[Result]:
+def _measure(load: str, advised: bool, seconds: int, rounds: int) -> Iterator[Result]:
+    loaded = bool(LOADS[load])
     options = ["--contend"] if loaded else []
     if advised and (core := core_to_share()) is not None:
         options.append(f"--cpu={core}")
     names = ["rtsim", *(name for name, (module, _) in PEERS.items() if importlib.util.find_spec(module))]
     runs: dict[str, list[tuple[float, float, float]]] = {name: [] for name in names}
     floors = []
-    with _load() if loaded else contextlib.nullcontext():
+    with _load(load):
         for _ in range(rounds):
             for name in names:
                 if found := receive(name, 1000, seconds, *options):
@@ -63,7 +66,7 @@ def _measure(loaded: bool, advised: bool, seconds: int, rounds: int) -> Iterator
                     runs[name].append((*np.percentile(jitter_us, [99, 50]), found.cpu_percent))
             floors += filter(None, [cyclictest(seconds, PRIORITY)])
     figures = {name: [*map(statistics.median, zip(*found, strict=True))] for name, found in runs.items() if found}
-    what = f"jitter at 1 kHz, 99th percentile, {'loaded' if loaded else 'idle'}{', as advised' if advised else ''}"
+    what = f"jitter at 1 kHz, 99th percentile, {load}{', as advised' if advised else ''}"
     p99, median, cpu = figures["rtsim"]
     for name, (_, title) in PEERS.items():
         theirs = figures.get(name)
@@ -75,11 +78,11 @@ def _measure(loaded: bool, advised: bool, seconds: int, rounds: int) -> Iterator
 
 def run(quick: bool) -> Iterator[Result]:
     seconds, rounds = (2, 1) if quick else (4, 5)
-    for loaded in (False, True):
-        yield from _measure(loaded, False, seconds, rounds)
+    for load in LOADS:
+        yield from _measure(load, False, seconds, rounds)
     with following_advice() as refusal:
         if refusal:
             yield Result("jitter at 1 kHz, as advised", math.nan, "us", target=0.1, note=refusal)
             return
-        for loaded in (False, True):
-            yield from _measure(loaded, True, seconds, rounds)
+        for load in LOADS:
+            yield from _measure(load, True, seconds, rounds)
