@@ -63,10 +63,10 @@ class _Emitter:
                     if not (stages and self._in_stages(name, stores, stages, pack)):
                         self._whole(name, self._planned(_rewritten(stores, pack)))
                     return
-        try:
-            self._whole(name, self._planned(_rewritten(stores, with_selects, True) if self._lanes > 1 else stores))
-        except TangledBranches:
-            self._whole(name, self._planned(_rewritten(stores, with_selects, False)))
+        else:
+            with suppress(TangledBranches):
+                return self._whole(name, self._planned(_rewritten(stores, with_selects, True)))
+        self._whole(name, self._planned(_rewritten(stores, with_selects, False)))
 
     def _batch_size(self, lanes: int) -> int:
         """Our own sines and cosines need fused multiply-adds."""
